@@ -1,0 +1,132 @@
+"""The settings of one run. Each field is a flag of `train` and a keyword of `adapt`."""
+
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from da_keras.errors import UserError
+
+EXPORT_FORMATS = ("saved_model", "onnx")
+PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
+TFDS_PREFIX = "tfds:"
+NO_WEIGHTS = "none"
+
+
+def _setting(default: Any, help: str, *, shapes_model: bool = True) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "shapes_model": shapes_model})
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """`None` means a default that depends on other settings; `da_keras.defaults.resolve` fills it in."""
+
+    # Data and weights are compared by content when a run resumes, so their paths may change.
+    source: str = _setting("", "Labelled images: a folder, a list file or tfds:<name>.", shapes_model=False)
+    target: str = _setting("", "Images from where the model will run, in the same forms.", shapes_model=False)
+    run_dir: str = _setting("", "Where results go. The same command on it resumes.", shapes_model=False)
+    method: str = _setting("auto", "auto, mde, source_only, coral, dan, dann, rtn, drcn, dah, tca, gfk or mcc.")
+    backbone: str = _setting(
+        "dinov2_small", "dinov2_small, dinov2_base, resnet18, resnet50, vgg16, alexnet or small_cnn."
+    )
+    finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
+    weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
+    export: tuple[str, ...] = _setting(EXPORT_FORMATS, "saved_model, onnx, both, or empty.", shapes_model=False)
+    int8: bool = _setting(False, "Also export an int8 ONNX model.", shapes_model=False)
+    report: bool = _setting(True, "Write report.html.", shapes_model=False)
+    steps: int | None = _setting(None, "Training steps. Default: by backbone and size of the data.")
+    batch_size: int | None = _setting(None, "Images per domain and step, over all devices. Default: by backbone.")
+    seed: int = _setting(0, "Seed of the weights, batches and augmentation.")
+    cache_dir: str = _setting("", "Features and downloads. Default: the user's cache folder.", shapes_model=False)
+    data_dir: str = _setting("", "A folder with local copies of the Office data sets.", shapes_model=False)
+    top_folders_are_classes: bool = _setting(
+        False, "Read the source's top folders as classes even though they look like domains.", shapes_model=False
+    )
+    image_size: int | None = _setting(None, "Side of the network's input. Default: the backbone's own.")
+    flip: bool = _setting(False, "Mirror images at random while fine-tuning.")
+    warm_start: bool = _setting(True, "Start fine-tuning from the head of the frozen source-only model.")
+    learning_rate: float | None = _setting(None, "Learning rate of pretrained layers. Default: by backbone.")
+    new_layer_multiplier: float = _setting(10.0, "How much faster new layers learn.")
+    momentum: float = _setting(0.9, "Momentum of SGD.")
+    weight_decay: float = _setting(5e-4, "Added to the gradient, as in Caffe.")
+    dropout: float = _setting(0.5, "Dropout rate in the head.")
+    coral_weight: float = _setting(1.0, "Weight of CORAL in mde and coral.")
+    mmd_weight: float = _setting(1.0, "Weight of MMD in mde, dan, rtn and dah.")
+    entropy_weight: float = _setting(0.1, "Weight of the target's entropy in mde and rtn.")
+    align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
+    ramp: float = _setting(1.0, "The share of the steps over which adaptation terms rise to their weights.")
+    precision: str = _setting("auto", "For fine-tuning: auto, float32, mixed_bfloat16 or mixed_float16.")
+    xla: bool | None = _setting(None, "Compile the training step with XLA. Default: on a single GPU.")
+
+    def __post_init__(self) -> None:
+        for name in ("source", "target", "run_dir", "weights", "cache_dir", "data_dir"):
+            object.__setattr__(self, name, os.path.expanduser(getattr(self, name) or ""))
+        for name, allowed in (("export", EXPORT_FORMATS), ("align_layers", ("fc7", "fc8"))):
+            values = getattr(self, name)
+            values = tuple(dict.fromkeys(filter(None, values.split(",") if isinstance(values, str) else values)))
+            object.__setattr__(self, name, values)
+            for value in values:
+                check_choice(name, value, allowed)
+        check_choice("precision", self.precision, PRECISIONS)
+        self._check("at least 1", 1, math.inf, "steps")
+        self._check("at least 2", 2, math.inf, "batch_size")
+        self._check("from 0 to 2^31 - 1", 0, 2**31, "seed")
+        self._check("above 0", math.ulp(0), math.inf, "learning_rate", "new_layer_multiplier")
+        self._check("at least 0 and below 1", 0, 1, "momentum", "dropout")
+        self._check("at least 0", 0, math.inf, "weight_decay", "coral_weight", "mmd_weight", "entropy_weight", "ramp")
+        if self.int8 and "onnx" not in self.export:
+            raise UserError("--int8 needs onnx in --export.")
+
+    def _check(self, rule: str, low: float, high: float, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not low <= value < high:
+                raise UserError(f"--{name} must be {rule}, not {value}.")
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.cache_dir or os.environ.get("DA_KERAS_CACHE") or platformdirs.user_cache_dir("da_keras"))
+
+    def check_paths(self, required: tuple[str, ...] = ("source", "target", "run_dir")) -> None:
+        """Reports a missing or mistaken path. It is quick, so commands call it before anything else."""
+        for name in required:
+            if not getattr(self, name):
+                raise UserError(f"--{name} is required.")
+        for name in ("source", "target", "weights", "data_dir"):
+            if _is_path(name, value := getattr(self, name)) and not os.path.exists(value):
+                raise UserError(f"--{name}: {value} does not exist.")
+        for name, path in (("run_dir", Path(self.run_dir)), ("cache_dir", self.cache)):
+            if path.exists() and not path.is_dir():
+                raise UserError(f"--{name}: {path} is a file, not a folder.")
+
+    def model_settings(self) -> dict[str, Any]:
+        """The settings that decide the trained weights, as JSON values."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.metadata["shapes_model"]}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+    def with_absolute_paths(self) -> "Config":
+        names = ("source", "target", "run_dir", "weights", "cache_dir", "data_dir")
+        paths: dict[str, Any] = {n: os.path.abspath(v) for n in names if _is_path(n, v := getattr(self, n))}
+        return dataclasses.replace(self, **paths)
+
+    def flagfile(self) -> str:
+        """The settings as an absl flagfile."""
+        lines = []
+        for name, value in dataclasses.asdict(self).items():
+            if isinstance(value, bool):
+                lines.append(f"--{name}" if value else f"--no{name}")
+            elif value is not None:
+                lines.append(f"--{name}={','.join(value) if isinstance(value, tuple) else value}")
+        return "\n".join(lines) + "\n"
+
+
+def _is_path(name: str, value: str) -> bool:
+    return bool(value) and not value.startswith(TFDS_PREFIX) and (name, value) != ("weights", NO_WEIGHTS)
+
+
+def check_choice(flag: str, value: str, allowed: Any) -> None:
+    if value not in allowed:
+        raise UserError(f"--{flag}: {value!r} is not one of {', '.join(allowed)}.")

@@ -1,0 +1,98 @@
+"""Files that appear whole or not at all, and CSV cells that stay text."""
+
+import contextlib
+import csv
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+TEMPORARY_PREFIX = ".partial-"
+
+# What a spreadsheet would run, behind any apostrophes that were there already.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """Yields an unused hidden name in `folder`, and removes whatever is left under it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}{suffix}"
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+@contextlib.contextmanager
+def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
+    """Yields a name at which to write a file or folder, which becomes `path` if the block succeeds."""
+    with scratch(path.parent, path.suffix) as temporary:
+        try:
+            yield temporary
+            if sync and temporary.is_file():
+                with temporary.open("rb+") as file:
+                    os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno and (not error.filename or TEMPORARY_PREFIX in str(error.filename)):
+                error.filename = str(path)
+            raise
+        os.replace(temporary, path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def escape_cell(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unescape_cell(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Streams the rows to a CSV file."""
+    with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        plain, quoted = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_ALL)
+        plain.writerow(header)
+        for row in rows:
+            cells = [escape_cell(cell) if isinstance(cell, str) else cell for cell in row]
+            # Some spreadsheets also split on semicolons and tabs, which could start a formula mid-cell.
+            (quoted if re.search("[;\t]", "".join(map(str, cells))) else plain).writerow(cells)
+
+
+def read_csv(path: Path) -> Iterator[dict[str, str]]:
+    """Reads back what `write_csv` wrote."""
+    with path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+        for row in csv.DictReader(file):
+            yield {key: unescape_cell(value) for key, value in row.items()}
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """The SHA-256 of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,43 @@
+"""The log, progress bars, and ordered work on every core."""
+
+import collections
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+log = logging.getLogger("da_keras")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def bar(items: Iterable[T], description: str, total: int, unit: str = "image", **options: Any) -> Iterable[T]:
+    """A bar with the time left, shown when the log is. It is redrawn rarely when the screen is a file."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    shown = log.isEnabledFor(logging.INFO) and total > 0
+    return tqdm(items, description, total, unit=unit, mininterval=interval, disable=not shown, **options)
+
+
+def threaded(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """Like `map`, on threads, with only a few results in memory at a time."""
+    workers = min(CORES, 16)
+    pending: collections.deque[Future[U]] = collections.deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
