@@ -1,0 +1,1 @@
+"""Domains from folders, lists and TFDS; decoding; the interleaved pipeline; the feature cache."""

@@ -1,0 +1,112 @@
+"""tf.data pipelines that give every step a full batch of each domain."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def interleave(
+    source: tf.data.Dataset, target: tf.data.Dataset, batch_size: int, *, seed: int = 0, shuffle_buffer: int = 10_000
+) -> tf.data.Dataset:
+    """Pairs two unbatched data sets for `DomainAdapter.fit`. The result is endless, so pass `steps_per_epoch`.
+
+    Args:
+        source: `(input, label)` pairs.
+        target: inputs, or `(input, label)` pairs, whose labels are dropped.
+        batch_size: examples per domain. A smaller domain repeats to fill the batch.
+        seed: of the shuffling.
+        shuffle_buffer: examples held for shuffling. Make it cover a data set that is sorted by class.
+
+    Returns:
+        Batches of `((source_inputs, target_inputs), source_labels)`.
+    """
+    if isinstance(target.element_spec, tuple):
+        target = target.map(lambda inputs, *labels: inputs)
+    streams = []
+    for i, (role, dataset) in enumerate((("source", source), ("target", target))):
+        if dataset.cardinality() == 0:
+            raise ValueError(f"The {role} data set is empty.")
+        streams.append(dataset.shuffle(shuffle_buffer, 2 * seed + i).repeat().batch(batch_size, drop_remainder=True))
+    return tf.data.Dataset.zip(*streams).map(lambda s, t: ((s[0], t), s[1])).prefetch(tf.data.AUTOTUNE)
+
+
+class _Order:
+    """An endless walk through `count` rows that is shuffled anew on every pass, with random access."""
+
+    def __init__(self, count: int, seed: Sequence[int]) -> None:
+        self._count = count
+        self._shuffled = functools.lru_cache(4)(lambda epoch: np.random.default_rng([*seed, epoch]).permutation(count))
+
+    def take(self, start: int, count: int) -> np.ndarray:
+        epochs, offsets = np.divmod(np.arange(start, start + count), self._count)
+        return np.concatenate([self._shuffled(int(e))[offsets[epochs == e]] for e in range(epochs[0], epochs[-1] + 1)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """The batches of a run. Each is a function of the seed and the step, so resuming needs no saved iterator.
+
+    Attributes:
+        source, target: features `[N, D]`, or uint8 images `[N, S, S, 3]`.
+        labels: the source's class indices.
+        size: rows per domain and step, over all replicas.
+        crop: the side to which images are cropped at random.
+        flip: whether images are also mirrored at random.
+        beliefs: optional `[N, classes]` pseudo-labels for the target's first N rows. Only those are then drawn.
+    """
+
+    source: np.ndarray
+    labels: np.ndarray
+    target: np.ndarray
+    size: int
+    seed: int
+    crop: int | None = None
+    flip: bool = False
+    beliefs: np.ndarray | None = None
+
+    def dataset(self, start: int, stop: int, replicas: int = 1, own: Sequence[int] = (0,)) -> tf.data.Dataset:
+        """For each step, the shares of the replicas in `own`, as `((source, target), (labels[, beliefs]))`."""
+        share = self.size // replicas
+        targets = len(self.target if self.beliefs is None else self.beliefs)
+        orders = _Order(len(self.source), (self.seed, 0)), _Order(targets, (self.seed, 1))
+        # Each array with the domain whose rows index it.
+        arrays = [(self.source, 0), (self.target, 1), (self.labels, 0)]
+        if self.beliefs is not None:
+            arrays.append((self.beliefs, 1))
+
+        def gather(position: np.ndarray) -> list[np.ndarray]:
+            rows = [order.take(int(position), share) for order in orders]
+            return [np.asarray(array[rows[domain]]) for array, domain in arrays]
+
+        def load(index: tf.Tensor) -> Any:
+            position = index // len(own) * self.size + (own[0] + index % len(own)) * share
+            tensors = tf.numpy_function(gather, [position], [array.dtype for array, _ in arrays], stateful=False)
+            shapes = [(share, *array.shape[1:]) for array, _ in arrays]
+            source, target, *labels = map(tf.ensure_shape, tensors, shapes)
+            if self.crop:
+                source, target = self._augment(source, position, 0), self._augment(target, position, 1)
+            return (source, target), tuple(labels)
+
+        indices = tf.data.Dataset.range(start * len(own), stop * len(own))
+        return indices.map(load, num_parallel_calls=2 if self.crop else None).prefetch(2 * len(own))
+
+    def _augment(self, images: tf.Tensor, position: tf.Tensor, domain: int) -> tf.Tensor:
+        """Seeds each image by its place in the whole stream, so that the number of replicas does not matter."""
+
+        def one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            image, place = pair
+            seed = tf.stack([tf.constant(4 * self.seed + 2 * domain, tf.int64), place])
+            image = tf.image.stateless_random_crop(image, (self.crop, self.crop, 3), seed)
+            return (
+                tf.image.stateless_random_flip_left_right(image, seed + tf.constant([1, 0], tf.int64))
+                if self.flip
+                else image
+            )
+
+        places = position + tf.range(images.shape[0], dtype=tf.int64)
+        cropped = tf.map_fn(one, (images, places), fn_output_signature=images.dtype)
+        return tf.ensure_shape(cropped, (images.shape[0], self.crop, self.crop, 3))

@@ -1,0 +1,79 @@
+"""A domain as one array, with a row of features or pixels per image."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from da_keras.data.cache import Cache
+from da_keras.data.entry import Entry
+from da_keras.progress import bar, threaded
+
+MEMORY_BUDGET = 2**30
+
+Extractor = Callable[[Iterable[Entry]], Iterator[np.ndarray]]
+
+
+@tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)], autograph=False)
+def _resize(pixels: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
+    with tf.device("CPU"):
+        return tf.image.resize(pixels, (side, side), antialias=True)
+
+
+def resize(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Squashes a picture to float32 `[side, side, 3]`, exactly as the classifier's first layer does."""
+    return _resize(pixels, side).numpy()
+
+
+def stack(rows: Iterable[np.ndarray], count: int, folder: Path) -> np.ndarray:
+    """Stacks `count` rows: in memory, or past `MEMORY_BUDGET` in a nameless file in `folder`."""
+    rows = iter(rows)
+    first = next(rows)
+    shape = (count, *first.shape)
+    if count * first.nbytes <= MEMORY_BUDGET:
+        array = np.empty(shape, first.dtype)
+        array[0] = first
+        for i, row in enumerate(rows, start=1):
+            array[i] = row
+        return array
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        # Writing through the map instead would turn a full disk into a crash.
+        file.write(first.tobytes())
+        file.writelines(row.tobytes() for row in rows)
+        file.flush()
+        return np.memmap(file, first.dtype, "r", shape=shape)
+
+
+def pixel_rows(entries: Sequence[Entry], side: int, folder: Path, role: str) -> np.ndarray:
+    """Decodes each image once, to uint8 `[N, side, side, 3]`."""
+
+    def load(entry: Entry) -> np.ndarray:
+        return np.rint(resize(entry.pixels(side), side)).astype(np.uint8)
+
+    return stack(bar(threaded(load, entries), f"Decoding the {role}", len(entries)), len(entries), folder)
+
+
+def fill_cache(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], Extractor], role: str) -> None:
+    """Extracts and stores the missing features one by one, so that an interruption loses next to nothing."""
+    missing = [entry for entry in entries if cache.get(entry.digest) is None]
+    if missing:
+        features = bar(extractor()(missing), f"Features of the {role}", len(missing))
+        for entry, row in zip(missing, features, strict=True):
+            cache.put(entry.digest, row.astype("<f4").tobytes())
+
+
+def feature_rows(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], Extractor], role: str) -> np.ndarray:
+    """The frozen trunk's features `[N, D]`. `extractor` is called only if some are missing from the cache."""
+    extractor = functools.cache(extractor)
+    fill_cache(entries, cache, extractor, role)
+
+    def load(entry: Entry) -> np.ndarray:
+        data = cache.get(entry.digest)
+        # Someone may have cleared the cache meanwhile.
+        return next(extractor()([entry])) if data is None else np.frombuffer(data, "<f4")
+
+    return stack(map(load, entries), len(entries), cache.folder)
