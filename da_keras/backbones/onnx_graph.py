@@ -1,0 +1,45 @@
+"""Keras models as ONNX graphs, and sessions to run them."""
+
+import logging
+import os
+from pathlib import Path
+from unittest import mock
+
+import keras
+import onnx
+import onnxruntime
+import tensorflow as tf
+
+OPSET = 18
+
+
+def convert(model: keras.Model) -> onnx.ModelProto:
+    """Converts a float32 model with one input and one output, named `x` and `y`. The batch stays dynamic."""
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    # tf2onnx copies every constant many times over, so dense kernels go through it as inputs and are attached after.
+    kernels = {f"kernel{i}": weight for i, weight in enumerate(model.weights) if len(weight.shape) == 2}
+
+    def forward(x: tf.Tensor, values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        with keras.StatelessScope(list(zip(kernels.values(), values, strict=True))):
+            return {"y": model(x, training=False)}
+
+    signature = [
+        tf.TensorSpec(model.input_shape, name="x"),
+        [tf.TensorSpec(w.shape, name=n) for n, w in kernels.items()],
+    ]
+    # Without this variable it also copies the whole graph before each of its passes.
+    with mock.patch.dict(os.environ, TF2ONNX_CATCH_ERRORS="false"):
+        proto, _ = tf2onnx.convert.from_function(tf.function(forward, autograph=False), signature, OPSET)
+    del proto.graph.input[1:]
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(w.numpy(), name) for name, w in kernels.items())
+    return proto
+
+
+def open_session(model: Path | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
+    """A CPU session. With `threads=0` onnxruntime uses every core."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,131 @@
+"""The table of backbones."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from da_keras.backbones import alexnet, dinov2, resnet, small_cnn, vgg, weights
+from da_keras.backbones.weights import HubFile, WebFile
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """A backbone.
+
+    Attributes:
+        build: maps normalised images `[N, S, S, 3]` to features `[N, D]`.
+        convert: gives a layer's weights from a checkpoint's tensors.
+        download: the pinned checkpoint, if there is one.
+        licence: of that checkpoint, as its publisher states it.
+        read: opens a checkpoint file.
+        unused: parts of the names of tensors that a checkpoint may have besides those that `convert` takes.
+        mean, std: what the checkpoint's training subtracted from RGB in 0..255, and divided by.
+        image_size: the default side of the input.
+        sizes: the other sides that it can take.
+        own_fc7: whether the features are fc6 and the checkpoint has the fc7 that follows. Such a checkpoint
+            fits the default `image_size` only.
+        finetune_rate: the default learning rate of its pretrained layers under `--finetune`.
+    """
+
+    build: Callable[[keras.KerasTensor], keras.KerasTensor]
+    convert: Callable[[keras.Layer, Mapping[str, np.ndarray]], list[np.ndarray]] | None = None
+    download: HubFile | WebFile | None = None
+    licence: str | None = None
+    read: Callable[[Path], Mapping[str, np.ndarray]] = weights.read_safetensors
+    unused: tuple[str, ...] = ()
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[float, float, float] = IMAGENET_STD
+    image_size: int = 224
+    sizes: range = range(32, 1025)
+    own_fc7: bool = False
+    finetune_rate: float = 1e-3
+
+
+def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licence: str) -> Preset:
+    build = functools.partial(resnet.build, depths=depths, bottleneck=bottleneck)
+    return Preset(build, resnet.convert, download, licence, unused=("fc.", "num_batches_tracked"))
+
+
+def _dinov2(width: int, download: HubFile) -> Preset:
+    build = functools.partial(dinov2.build, width=width)
+    sizes = range(2 * dinov2.PATCH, 1025, dinov2.PATCH)
+    return Preset(
+        build, dinov2.convert, download, "Apache-2.0", unused=("mask_token",), sizes=sizes, finetune_rate=1e-5
+    )
+
+
+PRESETS: dict[str, Preset] = {
+    "dinov2_small": _dinov2(
+        384,
+        HubFile(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        ),
+    ),
+    "dinov2_base": _dinov2(
+        768,
+        HubFile(
+            "facebook/dinov2-base",
+            "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+            "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        ),
+    ),
+    "resnet18": _resnet(
+        (2, 2, 2, 2),
+        False,
+        HubFile(
+            "timm/resnet18.a1_in1k",
+            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        ),
+        "Apache-2.0",
+    ),
+    "resnet50": _resnet(
+        (3, 4, 6, 3),
+        True,
+        HubFile(
+            "timm/resnet50.tv_in1k",
+            "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+            "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+        ),
+        "BSD-3-Clause",
+    ),
+    "vgg16": Preset(
+        vgg.build,
+        vgg.convert,
+        HubFile(
+            "timm/vgg16.tv_in1k",
+            "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+            "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+        ),
+        "BSD-3-Clause",
+        unused=("pre_logits.fc2.", "head."),
+        own_fc7=True,
+        finetune_rate=1e-4,
+    ),
+    "alexnet": Preset(
+        alexnet.build,
+        alexnet.convert,
+        WebFile(
+            "https://github.com/onnx/models/raw/main/validated/vision/classification/alexnet/model/bvlcalexnet-12.onnx",
+            "6b0da9510f27f234ee96a85dc3809dd210150fdefad87f6850f9788513216945",
+        ),
+        "BSD-3-Clause",
+        read=alexnet.read,
+        unused=("fc7.", "fc8."),
+        mean=(123.0, 117.0, 104.0),
+        std=(1.0, 1.0, 1.0),
+        sizes=range(51, 321),
+        own_fc7=True,
+        finetune_rate=1e-4,
+    ),
+    "small_cnn": Preset(small_cnn.build, image_size=28, sizes=range(8, 257)),
+}
