@@ -1,0 +1,1 @@
+"""The training loop, checkpoints, devices and the run directory."""
