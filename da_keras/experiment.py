@@ -1,0 +1,77 @@
+"""From two checked domains to a calibrated classifier and its predictions. `train` and the benchmarks share this."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from da_keras import defaults
+from da_keras.backbones import extraction
+from da_keras.backbones.backbone import Backbone
+from da_keras.config import Config
+from da_keras.data import rows
+from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry
+from da_keras.methods import METHODS
+from da_keras.methods.task import Pair, Task, Tower
+from da_keras.selection import calibration
+from da_keras.training.loop import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """A classifier, with what its head sees of the target's rows and its probabilities for them."""
+
+    tower: Tower
+    features: np.ndarray
+    temperature: float
+    probabilities: np.ndarray
+
+
+def _frozen_features(backbone: Backbone, domains: dict[str, Sequence[Entry]], trainer: Trainer) -> Pair:
+    cache, devices = extraction.feature_cache(backbone), trainer.devices
+    extractor = functools.cache(lambda: extraction.extractor(backbone))
+    if devices.workers > 1:
+        for role, entries in domains.items():
+            rows.fill_cache(entries[devices.worker :: devices.workers], cache, extractor, role)
+        devices.any(False)
+    return Pair(*(rows.feature_rows(entries, cache, extractor, role) for role, entries in domains.items()))
+
+
+def prepare(
+    config: Config, source: Sequence[Entry], target: Sequence[Entry], classes: Classes, trainer: Trainer
+) -> Task:
+    """Extracts or decodes what training needs. `config` is resolved, and the target's labels are not read."""
+    images = max(len(source), len(target))
+    config = defaults.with_steps(config, images)
+    backbone, domains = Backbone(config), {"source": source, "target": target}
+    labels = np.array([classes.index[entry.label or ""] for entry in source], np.int32)
+
+    def task(config: Config, inputs: Pair, frozen: Task | None = None) -> Task:
+        return Task(config, backbone, trainer, inputs, labels, len(classes.names), frozen)
+
+    if not config.finetune:
+        return task(config, _frozen_features(backbone, domains, trainer))
+    frozen = None
+    if backbone.pretrained:
+        frozen = task(defaults.frozen_counterpart(config, images), _frozen_features(backbone, domains, trainer))
+    pixels = Pair(*(rows.pixel_rows(entries, backbone.side, config.cache, role) for role, entries in domains.items()))
+    return task(config, pixels, frozen)
+
+
+def solve(task: Task) -> tuple[Result, Result]:
+    """Trains the source-only baseline and the configured method, and returns them in that order."""
+    features = task.baseline_features.target
+    logits = task.baseline.outputs(features)
+    baseline = Result(task.baseline, features, 1.0, softmax(logits, axis=1))
+    tower = METHODS[task.config.method].run(task)
+    if tower.head is task.baseline.head:
+        return baseline, dataclasses.replace(baseline, tower=tower)
+    features = task.features(tower, "target")
+    logits = tower.outputs(features)
+    studied = logits[: len(task.choice.beliefs)]
+    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry.logits, task.choice.beliefs)
+    temperature = calibration.temperature(studied, accuracy)
+    return baseline, Result(tower, features, temperature, softmax(logits / temperature, axis=1))

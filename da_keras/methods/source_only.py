@@ -1,0 +1,7 @@
+"""No adaptation: the source's cross-entropy alone."""
+
+from da_keras.methods.task import Task, Tower
+
+
+def run(task: Task) -> Tower:
+    return task.fit("source_only_finetuned", []) if task.frozen else task.baseline

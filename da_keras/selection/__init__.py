@@ -1,0 +1,1 @@
+"""Label-free study of the target, choice between candidates, and calibration. It works on NumPy arrays."""

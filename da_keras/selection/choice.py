@@ -1,0 +1,127 @@
+"""Chooses between source-only and candidates with different beliefs about the target's class shares."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from da_keras.selection import candidates, novelty
+from da_keras.selection.candidates import Recipe
+from da_keras.selection.geometry import Geometry, unit
+
+_DESCRIPTIONS = {
+    "source_only": "Source only: no adaptation",
+    "unknown_shares": "Some classes may be rare or absent",
+    "source_shares": "Class shares are like the source's",
+    "equal_shares": "Class shares are about equal",
+}
+_CONVINCING_AGREEMENT = 0.75
+_FIT_UNIT = 0.04
+_CAUTIOUS = Recipe(balance=-0.3, source_weight=2.0, sharpness=4, loyalty=0.3, rounds=6)
+_BOLD = Recipe(balance=0.7, source_weight=0.3, sharpness=2, loyalty=0.1, rounds=10, smoothing=0.4, scale=12)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """The settings of `auto`. They are the same for every data set; only the ablation varies them.
+
+    Attributes:
+        cautious: the recipe that assumes nothing about the shares.
+        bold: the recipe that pulls the shares toward the source's, or toward equal ones.
+        familiar: the `novelty.familiarity` from which the target counts as not shifted.
+        needed_fit: the least `_fit` of a labelling with enforced shares, relative to the cautious one's, for those
+            shares to be believed.
+        caution: scales the vote that the cautious candidate keeps beside believed ones.
+        images_per_class: the least target images per class for that test to mean anything.
+        least_images: below this, source-only stays.
+    """
+
+    cautious: Recipe = _CAUTIOUS
+    bold: Recipe = _BOLD
+    familiar: float = 0.75
+    needed_fit: float = 0.86
+    caution: float = 1.0
+    images_per_class: int = 5
+    least_images: int = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """The outcome: class probabilities for the target's first rows, and for the report what led to them."""
+
+    beliefs: np.ndarray
+    adapt: bool
+    record: dict[str, Any]
+
+
+def _fit(geometry: Geometry, beliefs: np.ndarray) -> float:
+    """The mean cosine between a target image and the source's mean of the class that it was given."""
+    labels = beliefs.argmax(axis=1)
+    shares = np.bincount(labels, minlength=beliefs.shape[1]) / len(labels)
+    return float(
+        np.mean(np.sum(geometry.aligned(shares) * unit(geometry.means - geometry.means.mean(axis=0))[labels], axis=1))
+    )
+
+
+def _neighbour_agreement(geometry: Geometry, labels: np.ndarray) -> float:
+    links = geometry.graph.tocoo()
+    return float(links.data[labels[links.row] == labels[links.col]].sum() / max(links.data.sum(), 1e-9))
+
+
+def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) -> tuple[dict[str, float], str]:
+    """Adds the candidates worth making to `options`, and returns their votes and the reason."""
+    images, classes = geometry.logits.shape
+    if images < rules.least_images:
+        return {"source_only": 1}, f"{images} target images are too few to learn from."
+    if (familiarity := novelty.familiarity(geometry)) >= rules.familiar:
+        return {"source_only": 1}, (
+            f"The target's images lie about as close to the source as its own do (familiarity {familiarity:.2f} of 1), "
+            "so the source's labels are better evidence than any guess about the target."
+        )
+    shifted = f"The target is shifted (familiarity {familiarity:.2f} of 1)."
+    equal = np.full(classes, 1 / classes)
+    options["unknown_shares"] = candidates.label(geometry, equal, rules.cautious)
+    if images < rules.images_per_class * classes:
+        return {"unknown_shares": 1}, f"{shifted} It is too small to test a belief about its class shares."
+    cautious_fit, fits = max(_fit(geometry, options["unknown_shares"]), 1e-6), {}
+    like_source = np.bincount(geometry.labels) / len(geometry.labels)
+    for name, shares in (("source_shares", like_source), ("equal_shares", equal)):
+        options[name] = candidates.label(geometry, shares, rules.bold)
+        # A soft pull toward wrong shares splits a few classes at little cost in fit. A firm one shows the mistake.
+        firm = candidates.label(geometry, shares, dataclasses.replace(rules.bold, balance=0.9, rounds=4))
+        fits[name] = _fit(geometry, firm) / cautious_fit
+    best = max(fits.values())
+    test = f"{shifted} Enforcing the source's or equal class shares keeps {min(best, 1):.0%} of its fit"
+    believed = [name for name, fit in fits.items() if fit >= max(rules.needed_fit, best - _FIT_UNIT / 2)]
+    if not believed:
+        return {"unknown_shares": 1}, f"{test}, so some classes seem rare or absent, and no shares were assumed."
+    # Wrong shares do most harm where source-only is sure of itself, and right ones help most where it is not.
+    confidence = float(options["source_only"].max(axis=1).mean())
+    doubt = rules.caution * confidence**2 * float(np.clip((1 - best) / _FIT_UNIT, 0, 1.5))
+    votes = {"unknown_shares": doubt, **dict.fromkeys(believed, 1 / len(believed))}
+    return votes, f"{test}, so those shares served as a guide. The more fit is lost, the less weight they get."
+
+
+def choose(geometry: Geometry, rules: Rules) -> Choice:
+    options = {"source_only": softmax(geometry.logits, axis=1)}
+    votes, reason = _decide(geometry, rules, options)
+    weights = {name: votes.get(name, 0) / sum(votes.values()) for name in options}
+    beliefs = np.sum([weights[name] * p for name, p in options.items()], axis=0)
+    before = geometry.logits.argmax(axis=1)
+
+    def describe(name: str, labels: np.ndarray) -> dict[str, Any]:
+        return {
+            "name": name,
+            "description": _DESCRIPTIONS[name],
+            "weight": weights[name],
+            "changed": float(np.mean(labels != before)),
+            "effective_classes": float(np.exp(entr(np.bincount(labels) / len(labels)).sum())),
+            "neighbour_agreement": _neighbour_agreement(geometry, labels),
+        }
+
+    rows = [describe(name, p.argmax(axis=1)) for name, p in options.items()]
+    agreement = _neighbour_agreement(geometry, beliefs.argmax(axis=1))
+    enough = len(beliefs) >= rules.images_per_class * beliefs.shape[1]
+    convincing = enough and agreement >= max(_CONVINCING_AGREEMENT, rows[0]["neighbour_agreement"] + 0.01)
+    return Choice(beliefs, "source_only" not in votes, {"reason": reason, "candidates": rows, "convincing": convincing})
