@@ -1,0 +1,70 @@
+"""Writes the ONNX model, and its int8 form."""
+
+import json
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from da_keras.backbones import onnx_graph
+from da_keras.classifier import METADATA, Classifier
+
+
+def write(classifier: Classifier, path: Path) -> None:
+    """Converts the network, and puts ONNX's own antialiased resizing before it, since TensorFlow's does not convert."""
+    model = onnx_graph.convert(classifier.network)
+    graph = model.graph
+    resize = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
+    nodes = [
+        helper.make_node("Transpose", ["images"], ["input/planes"], perm=[0, 3, 1, 2]),
+        helper.make_node("Cast", ["input/planes"], ["input/float"], to=TensorProto.FLOAT),
+        helper.make_node("Shape", ["input/float"], ["input/leading"], end=2),
+        helper.make_node("Concat", ["input/leading", "input/side"], ["input/sizes"], axis=0),
+        helper.make_node("Resize", ["input/float", "", "", "input/sizes"], ["input/resized"], **resize),
+        helper.make_node("Transpose", ["input/resized"], ["x"], perm=[0, 2, 3, 1]),
+        *graph.node,
+        helper.make_node("Identity", ["y"], ["probabilities"]),
+    ]
+    del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.initializer.append(numpy_helper.from_array(np.array([classifier.side] * 2, np.int64), "input/side"))
+    graph.input.append(helper.make_tensor_value_info("images", TensorProto.UINT8, ["N", "H", "W", 3]))
+    classes = len(classifier.class_names)
+    graph.output.append(helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["N", classes]))
+    properties = {"class_names": classifier.class_names, METADATA: classifier.metadata}
+    helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
+    onnx.save(model, path)
+
+
+def write_int8(source: Path, path: Path, images: Iterable[np.ndarray]) -> None:
+    """Quantises the products with stored weights, with activation ranges taken from `images`."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        def __init__(self) -> None:
+            self._feeds = ({"images": image[None]} for image in images)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self._feeds, None)
+
+    model = onnx.load(source)
+    stored = {tensor.name for tensor in model.graph.initializer}
+    products = [n.name for n in model.graph.node if n.op_type in ("Conv", "MatMul", "Gemm") and n.input[1] in stored]
+    logging.disable(logging.WARNING)  # It advises on the root logger, whatever the model.
+    try:
+        quantization.quantize_static(
+            source,
+            path,
+            Reader(),
+            op_types_to_quantize=["Conv", "MatMul", "Gemm"],
+            nodes_to_quantize=products,
+            per_channel=True,
+            # Processors without VNNI overflow on full 8-bit weights.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,76 @@
+"""Compares an export, reloaded in its own runtime, with the Keras model on real images."""
+
+import io
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from da_keras.data.decode import decode
+from da_keras.errors import UserError
+from da_keras.export.runtimes import Runtime
+
+PIXELS_TOLERANCE = 1e-3
+# The two decoders may round CMYK and transparency to neighbouring levels.
+BYTES_TOLERANCE = 2e-2
+_MAX_FILE_PIXELS = 25_000_000
+
+
+class Reference:
+    """Some image files, and what the Keras model makes of them."""
+
+    def __init__(self, keras: Runtime, paths: Sequence[Path]) -> None:
+        self.names = keras.classes.names
+        self.contents, self.images = [], []
+        for path in paths:
+            data, image = path.read_bytes(), decode(path)
+            step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_FILE_PIXELS)))
+            if step > 1 or not data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+                image, buffer = image[::step, ::step].copy(), io.BytesIO()
+                Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+                data = buffer.getvalue()
+            self.contents.append(data)
+            self.images.append(image)
+        self.batches = [image[None] for image in self.images]
+        # A batch of two that is not square shows that the batch and both sides are dynamic.
+        small = np.asarray(Image.fromarray(self.images[0]).resize((97, 61)))
+        self.batches.append(np.stack([small, small[::-1]]))
+        self.expected = np.concatenate([keras.probabilities(batch) for batch in self.batches])
+
+    def verify(self, name: str, runtime: Runtime) -> dict[str, Any]:
+        """Returns the measured parity, or raises `UserError`."""
+        found = np.concatenate([runtime.probabilities(batch) for batch in self.batches])
+        parity = {"images": len(self.images), "max_difference": _compare(name, found, self.expected, PIXELS_TOLERANCE)}
+        if runtime.from_bytes:
+            outputs, expected = runtime.from_bytes(self.contents), self.expected[: len(self.contents)]
+            parity["max_difference_from_bytes"] = _compare(name, outputs["probabilities"], expected, BYTES_TOLERANCE)
+            labels = [self.names[i].encode() for i in outputs["probabilities"].argmax(axis=1)]
+            if list(outputs["label"]) != labels:
+                raise UserError(f"The {name} export names the wrong classes. Nothing was published.")
+        return parity
+
+
+def _compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
+    if not difference <= tolerance:
+        raise UserError(
+            f"The {name} export's probabilities differ from the Keras model's by {difference:.2g}, more than "
+            f"{tolerance}. Nothing was published."
+        )
+    return difference
+
+
+def latency_ms(runtime: Runtime, batch_size: int = 1, repeats: int = 5) -> float:
+    """The median time of a call on pixels of the model's own size, after one call to warm up."""
+    side = runtime.metadata["side"]
+    images = np.random.default_rng(0).integers(0, 256, (batch_size, side, side, 3), np.uint8)
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        runtime.probabilities(images)
+        times.append(1000 * (time.perf_counter() - start))
+    return round(statistics.median(times[1:]), 2)
