@@ -78,13 +78,16 @@ def _decode_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _decode_png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     with tf.control_dependencies([_check_size(_number(data, 20, 4), _number(data, 16, 4))]):
-        rgba = tf.io.decode_png(data, channels=4)
+        data = tf.identity(data)
 
     def flatten() -> tf.Tensor:
+        rgba = tf.io.decode_png(data, channels=4)
         alpha = tf.cast(rgba[..., 3:], tf.float32) / 255
         return tf.cast(tf.round(255 + alpha * (tf.cast(rgba[..., :3], tf.float32) - 255)), tf.uint8)
 
-    return tf.cond(tf.reduce_min(rgba[..., 3]) == 255, lambda: rgba[..., :3], flatten), _png_chunk(data, b"eXIf")
+    # Asked for an alpha channel that is not there, TensorFlow makes a picture of under 8 bits nearly transparent.
+    has_alpha = (_number(data, 25, 1) >= 4) | (_png_chunk(data, b"tRNS") != b"")
+    return tf.cond(has_alpha, flatten, lambda: tf.io.decode_png(data, channels=3)), _png_chunk(data, b"eXIf")
 
 
 def decode_and_resize(data: tf.Tensor, side: int) -> tf.Tensor:

@@ -34,7 +34,8 @@ class Rules:
             shares to be believed.
         caution: scales the vote that the cautious candidate keeps beside believed ones.
         images_per_class: the least target images per class for that test to mean anything.
-        least_images: below this, source-only stays.
+        least_images, least_per_class: below these, in all and per class that is present, source-only stays.
+        lead: by which source-only must favour a cluster's label for the cautious candidate to unify it.
     """
 
     cautious: Recipe = _CAUTIOUS
@@ -44,6 +45,8 @@ class Rules:
     caution: float = 1.0
     images_per_class: int = 5
     least_images: int = 20
+    least_per_class: float = 3.0
+    lead: float = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +72,22 @@ def _neighbour_agreement(geometry: Geometry, labels: np.ndarray) -> float:
     return float(links.data[labels[links.row] == labels[links.col]].sum() / max(links.data.sum(), 1e-9))
 
 
+def _effective_classes(labels: np.ndarray) -> float:
+    return float(np.exp(entr(np.bincount(labels) / len(labels)).sum()))
+
+
+def _without_close_calls(beliefs: np.ndarray, source_only: np.ndarray, lead: float) -> np.ndarray:
+    """Goes back to source-only in each group of one label to which it does not give that label by a clear lead.
+
+    Giving a whole cluster to one of two likely classes would win or lose all its images at once.
+    """
+    labels = beliefs.argmax(axis=1)
+    votes = np.zeros((beliefs.shape[1],) * 2)
+    np.add.at(votes, labels, source_only)
+    close = votes.diagonal() < lead * (votes - np.diag(votes.diagonal())).max(axis=1)
+    return np.where(close[labels, None], source_only, beliefs)
+
+
 def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) -> tuple[dict[str, float], str]:
     """Adds the candidates worth making to `options`, and returns their votes and the reason."""
     images, classes = geometry.logits.shape
@@ -81,10 +100,13 @@ def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) ->
         )
     shifted = f"The target is shifted (familiarity {familiarity:.2f} of 1)."
     equal = np.full(classes, 1 / classes)
-    options["unknown_shares"] = candidates.label(geometry, equal, rules.cautious)
+    cautious = candidates.label(geometry, equal, rules.cautious)
+    options["unknown_shares"] = _without_close_calls(cautious, options["source_only"], rules.lead)
+    if images < rules.least_per_class * _effective_classes(cautious.argmax(axis=1)):
+        return {"source_only": 1}, f"{shifted} It has too few images of each class for them to correct one another."
     if images < rules.images_per_class * classes:
         return {"unknown_shares": 1}, f"{shifted} It is too small to test a belief about its class shares."
-    cautious_fit, fits = max(_fit(geometry, options["unknown_shares"]), 1e-6), {}
+    cautious_fit, fits = max(_fit(geometry, cautious), 1e-6), {}
     like_source = np.bincount(geometry.labels) / len(geometry.labels)
     for name, shares in (("source_shares", like_source), ("equal_shares", equal)):
         options[name] = candidates.label(geometry, shares, rules.bold)
@@ -116,7 +138,7 @@ def choose(geometry: Geometry, rules: Rules) -> Choice:
             "description": _DESCRIPTIONS[name],
             "weight": weights[name],
             "changed": float(np.mean(labels != before)),
-            "effective_classes": float(np.exp(entr(np.bincount(labels) / len(labels)).sum())),
+            "effective_classes": _effective_classes(labels),
             "neighbour_agreement": _neighbour_agreement(geometry, labels),
         }
 

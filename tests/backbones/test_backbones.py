@@ -1,0 +1,87 @@
+import dataclasses
+import pickle
+from pathlib import Path
+
+import keras
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+
+from da_keras import Config, UserError
+from da_keras.backbones import onnx_graph, winograd
+from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.presets import PRESETS
+from da_keras.backbones.weights import WebFile
+from tests import helpers
+from tests.backbones.make_references import REFERENCES, picture
+
+
+def assert_close(found, expected):
+    assert np.abs(np.asarray(found) - expected).max() < 1e-3 * np.abs(expected).max()
+
+
+def outputs(backbone):
+    """The pretrained part's last layer."""
+    features = backbone.new_trunk()(picture())
+    return backbone.new_head(4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "vgg16", "dinov2_small", "dinov2_base"])
+def test_matches_timm_or_transformers(name):
+    assert_close(outputs(Backbone(Config(backbone=name))), np.load(REFERENCES)[name])
+
+
+def test_alexnet_matches_onnxruntime_on_bvlcs_graph(tmp_path):
+    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_bvlc_alexnet.onnx")
+    graph, rng = model.graph, np.random.default_rng(0)
+    shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape = shapes[node.input[0]]
+        values = (rng.random(shape, "float32") - 0.5) * np.float32(5 / np.sqrt(np.prod(shape[1:])))
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    fc7 = [node for node in graph.node if node.op_type == "Relu"][-1].output[0]
+    graph.output.append(onnx.helper.make_tensor_value_info(fc7, onnx.TensorProto.FLOAT, None))
+    model.ir_version = 4
+    onnx.save(model, tmp_path / "alexnet.onnx")
+    bgr = (picture()[..., ::-1] - np.float32([104, 117, 123])).transpose(0, 3, 1, 2)
+    (expected,) = onnx_graph.open_session(tmp_path / "alexnet.onnx").run([fc7], {"data_0": bgr})
+    assert_close(outputs(Backbone(Config(backbone="alexnet", weights=str(tmp_path / "alexnet.onnx")))), expected)
+
+
+def test_a_failed_download_names_the_weights_flag(monkeypatch):
+    with helpers.serve(lambda handler: helpers.reply(handler, b"", 404)) as url:
+        preset = dataclasses.replace(PRESETS["resnet18"], download=WebFile(f"{url}/w", "0" * 64))
+        monkeypatch.setitem(PRESETS, "resnet18", preset)
+        with pytest.raises(UserError, match="--weights=<file>"):
+            Backbone(Config(backbone="resnet18")).new_trunk()
+
+
+def test_a_wrong_checkpoint_is_refused_and_never_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    state = safetensors.numpy.load_file(PRESETS["resnet18"].download.fetch(tmp_path))
+    (tmp_path / "pickled").write_bytes(pickle.dumps(Payload()))
+    safetensors.numpy.save_file({**state, "layer1.2.conv1.weight": state["conv1.weight"]}, tmp_path / "deeper")
+    safetensors.numpy.save_file({"conv1.weight": state["conv1.weight"]}, tmp_path / "part")
+    for name in ("pickled", "deeper", "part"):
+        with pytest.raises(UserError, match="is not a checkpoint of resnet18"):
+            Backbone(Config(backbone="resnet18", weights=str(tmp_path / name))).new_trunk()
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("side", [14, 16])
+def test_winograd_equals_the_convolution(side):
+    keras.utils.set_random_seed(0)
+    convolution = keras.layers.Conv2D(8, 3, padding="same", bias_initializer="random_normal")
+    model = keras.Sequential([keras.Input((side, side, 128)), keras.layers.ReLU(), convolution])
+    graph = onnx_graph.convert(model)
+    winograd.rewrite(graph)
+    assert "Conv" not in {node.op_type for node in graph.graph.node}
+    x = np.random.default_rng(0).normal(size=(3, side, side, 128)).astype("float32")
+    np.testing.assert_allclose(
+        onnx_graph.open_session(graph.SerializeToString()).run(None, {"x": x})[0], model(x), atol=1e-4
+    )

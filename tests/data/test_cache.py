@@ -1,0 +1,58 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from da_keras import Config
+from da_keras.backbones import extraction
+from da_keras.backbones.backbone import Backbone
+from da_keras.data import domain, rows
+from da_keras.data.cache import Cache
+from tests import helpers, pictures
+
+
+class Counting:
+    """An extractor of mean colours, which can be made to die."""
+
+    def __init__(self, limit=None):
+        self.seen, self.limit = [], limit
+
+    def __call__(self, entries):
+        for entry in entries:
+            if len(self.seen) == self.limit:
+                raise KeyboardInterrupt
+            self.seen.append(entry.name)
+            yield entry.pixels().mean(axis=(0, 1))
+
+
+def extract(root, cache, extractor):
+    entries = domain.read_source(str(root), Config())[0].entries
+    found = rows.feature_rows(entries, cache, lambda: extractor, "source")
+    np.testing.assert_allclose(found, [entry.pixels().mean(axis=(0, 1)) for entry in entries], rtol=1e-6)
+    return extractor.seen
+
+
+def test_only_new_changed_or_damaged_entries_are_computed(tmp_path):
+    root, cache = helpers.draw_domain(tmp_path / "source", 0, ("a", "b"), 4), Cache(tmp_path, "features")
+    with pytest.raises(KeyboardInterrupt):
+        extract(root, cache, Counting(limit=3))
+    assert len(extract(root, cache, Counting())) == 5
+    (root / "a/0_0.jpg").rename(root / "b/moved.jpg")
+    assert extract(root, cache, Counting()) == []
+    cut, flipped, swapped, other, *_ = cache.folder.glob("*/*")
+    cut.write_bytes(cut.read_bytes()[:4])
+    flipped.write_bytes(bytes([flipped.read_bytes()[0] ^ 1]) + flipped.read_bytes()[1:])
+    swapped.write_bytes(other.read_bytes())
+    assert len(extract(root, cache, Counting())) == 3
+    (root / "a/0_1.png").write_bytes(pictures.VARIANTS["png"][0])
+    assert extract(root, cache, Counting()) == ["a/0_1.png"]
+
+
+def test_everything_that_affects_features_is_in_the_key(tmp_path):
+    (tmp_path / "w").write_text("weights")
+    base = Config(backbone="resnet18")
+    changes = [{}, {"backbone": "resnet50"}, {"image_size": 64}, {"weights": str(tmp_path / "w")}]
+    changes += [{"weights": "none"}, {"weights": "none", "seed": 1}, {"seed": 1, "method": "dan"}]
+    folders = [extraction.feature_cache(Backbone(dataclasses.replace(base, **change))).folder for change in changes]
+    assert len(set(folders[:-1])) == 6
+    assert folders[-1] == folders[0]

@@ -1,0 +1,103 @@
+"""Small domains, and ways to run the product on them."""
+
+import contextlib
+import functools
+import http.server
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import da_keras
+
+ROOT = Path(__file__).parents[1]
+# Names that a spreadsheet or a browser would run, and one outside ASCII.
+CLASSES = ("<script>", "=1+1", "tasse à café")
+TINY = {
+    "backbone": "small_cnn",
+    "image_size": 16,
+    "method": "mde",
+    "steps": 12,
+    "batch_size": 8,
+    "export": "",
+    "report": False,
+}
+
+
+def draw_domain(root, seed, classes=CLASSES, count=8, dim=False):
+    """Noisy pictures of several sizes, in which the class is the strongest colour."""
+    rng = np.random.default_rng(seed)
+    for c, name in enumerate(classes):
+        (root / name).mkdir(parents=True)
+        for i in range(count):
+            pixels = rng.integers(0, 100, (20 + i % 3, 24, 3))
+            pixels[..., c % 3] += 150
+            image = Image.fromarray((pixels * (0.7 if dim else 1)).astype(np.uint8))
+            image.save(root / name / f"{c}_{i}.{'png' if i % 2 else 'jpg'}")
+    return root
+
+
+def flags(**settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def command(name, *arguments, **options):
+    arguments = [sys.executable, "-m", f"da_keras.{name}", *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT, **options)
+
+
+def weights_of(run_dir):
+    return da_keras.load_classifier(run_dir).model.get_weights()
+
+
+def assert_same_weights(a, b):
+    for x, y in zip(weights_of(a), weights_of(b), strict=True):
+        np.testing.assert_array_equal(x, y)
+
+
+def clusters(seed, classes=4, per_class=30, shift=1.0, width=24, spread=0.6, target_counts=None):
+    """Gaussian classes, and a target that is moved as a whole and class by class: (xs, ys, xt, yt)."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(classes, width))
+    ys = rng.permutation(np.repeat(np.arange(classes), per_class))
+    yt = rng.permutation(np.repeat(np.arange(classes), per_class if target_counts is None else target_counts))
+    moved = centres + shift * (rng.normal(size=width) + 0.3 * rng.normal(size=centres.shape))
+    xs, xt = (means[y] + spread * rng.normal(size=(len(y), width)) for means, y in ((centres, ys), (moved, yt)))
+    return xs.astype("float32"), ys.astype("int32"), xt.astype("float32"), yt
+
+
+def task_on(xs, ys, xt, trainer=None, **settings):
+    """A task on ready-made features or pixels."""
+    from da_keras import defaults
+    from da_keras.backbones.backbone import Backbone
+    from da_keras.methods.task import Pair, Task
+    from da_keras.training import devices, loop
+
+    settings = {"backbone": "small_cnn", "finetune": xs.ndim == 4, "steps": 100, "batch_size": 32, **settings}
+    config = defaults.resolve(da_keras.Config(**settings))
+    return Task(
+        config, Backbone(config), trainer or loop.Trainer(devices.discover()), Pair(xs, xt), ys, int(ys.max()) + 1
+    )
+
+
+@contextlib.contextmanager
+def serve(respond):
+    """An HTTP server on loopback that calls `respond(handler)`. Yields its address."""
+    methods = {f"do_{verb}": functools.partialmethod(respond) for verb in ("GET", "HEAD", "POST")}
+    handler = type("Handler", (http.server.BaseHTTPRequestHandler,), {**methods, "log_message": lambda *_: None})
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def reply(handler, body, status=200, length=None):
+    handler.send_response(status)
+    handler.send_header("Content-Length", str(len(body) if length is None else length))
+    handler.end_headers()
+    handler.wfile.write(body)

@@ -1,0 +1,34 @@
+"""Every method learns an easy shift, and its classifier saves, reloads and exports."""
+
+import numpy as np
+import pytest
+
+import da_keras
+from da_keras import Config, UserError, defaults
+from da_keras.methods import METHODS
+from tests import helpers
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_contract(method, domains, tmp_path):
+    # The heads of these differ from the plain one, which the backbones' contract exports.
+    export = "saved_model,onnx" if method in ("dah", "tca") else ""
+    settings = {"method": method, "finetune": METHODS[method].finetune or False, "steps": 60, "export": export}
+    metrics = da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings})
+    assert metrics["target_accuracy"] > 90
+    green = np.full((1, 20, 20, 3), (35, 140, 35), np.uint8)
+    assert np.argmax(da_keras.load_classifier(tmp_path).model(green)) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "drcn"}, "needs --finetune"),
+        ({"method": "tca", "finetune": True}, "cannot --finetune"),
+        ({"backbone": "vgg16", "image_size": 128}, "needs --image_size=224"),
+        ({"image_size": 100}, "in steps of 14"),
+    ],
+)
+def test_impossible_settings(settings, message):
+    with pytest.raises(UserError, match=message):
+        defaults.resolve(Config(**settings))
