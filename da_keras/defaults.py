@@ -44,8 +44,10 @@ def resolve(config: Config) -> Config:
     replicas = devices.discover().replicas
     if config.finetune and backbone.pretrained:
         config = _fill(config, batch_size=32, learning_rate=backbone.preset.finetune_rate)
+    elif config.finetune or backbone.preset.own_fc7:
+        config = _fill(config, batch_size=64, learning_rate=1e-3)
     else:
-        config = _fill(config, batch_size=64 if config.finetune or backbone.preset.own_fc7 else 128, learning_rate=1e-3)
+        config = _fill(config, batch_size=128, learning_rate=3e-3)
     if config.batch_size and config.batch_size % replicas:
         raise UserError(f"--batch_size={config.batch_size} must be a multiple of the {replicas} devices.")
     if config.precision == "auto" or not config.finetune:

@@ -16,7 +16,9 @@ def _gather(x: Tensor) -> Tensor:
     """The rows of all replicas in float32. A loss on each replica's share would be another objective."""
     x = ops.cast(x, "float32")
     context = tf.distribute.get_replica_context()
-    return context.all_gather(x, axis=0) if context and context.num_replicas_in_sync > 1 else x
+    if not context or context.num_replicas_in_sync == 1:
+        return x
+    return tf.ensure_shape(context.all_gather(x, axis=0), (None, *x.shape[1:]))
 
 
 def _with_features(tower: keras.Model) -> keras.Model:

@@ -80,12 +80,18 @@ class _Alignment(Term):
 
 @serializable
 class Coral(_Alignment):
-    """CORAL between the domains at the tower's output `layer`."""
+    """CORAL between the domains at the tower's output `layer`.
+
+    It grows with the fourth power of the activations, and on the logits of a few classes SGD would diverge. So
+    while its value is above 1, its gradient is divided by that value.
+    """
 
     prefix = "coral"
 
     def value(self, batch: Batch) -> Tensor:
-        return losses.coral(batch.source[self.layer], batch.target[self.layer])
+        value = losses.coral(batch.source[self.layer], batch.target[self.layer])
+        fixed = ops.stop_gradient(value)
+        return fixed + (value - fixed) / ops.maximum(fixed, 1)
 
 
 @serializable

@@ -117,7 +117,10 @@ class Backbone:
         elif moments:
             scale = moments[1] ** -0.5
             x = layers.Rescaling(scale, (-scale * moments[0]).tolist(), name="centre")(x)
-        dense = layers.Dense(4096 if self.preset.own_fc7 else FC7_WIDTH, activation="relu", name="fc7")
+        # A small start leaves less random signal in fc7 for the alignment to match.
+        small = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
+        units, first = (4096, "glorot_uniform") if self.preset.own_fc7 else (FC7_WIDTH, small)
+        dense = layers.Dense(units, activation="relu", kernel_initializer=first, name="fc7")
         fc7 = dense(x)
         if self.has_pretrained_fc7 and self.preset.convert:
             with self._loading():

@@ -23,7 +23,8 @@ IMAGES_NEEDED = _CALIBRATION_IMAGES + _INT8_CHECK_IMAGES
 MIN_INT8_AGREEMENT = 0.97
 
 
-def _size(path: Path) -> int:
+def size(path: Path) -> int:
+    """The bytes of a file or folder."""
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
@@ -67,7 +68,7 @@ def quantise(source: Path, path: Path, images: Sequence[Path]) -> dict[str, Any]
     latency = latency_ms(rough)
     return {
         "parity": {"images": len(checks), "agreement_with_float": float(agreement)},
-        "bytes": _size(path),
+        "bytes": size(path),
         "latency_ms": latency,
         "speed_up": round(latency_ms(exact) / latency, 2),
     }
@@ -107,7 +108,7 @@ def publish(
             exports[name] = {
                 "path": path,
                 "parity": parity,
-                "bytes": _size(stage / path),
+                "bytes": size(stage / path),
                 "latency_ms": latency_ms(runtime),
             }
         if int8:

@@ -6,7 +6,6 @@ import scipy.linalg
 from da_keras.methods import exemplars
 from da_keras.methods.task import Task, Tower
 
-_COMPONENTS = 64
 _MU = 1.0
 
 
@@ -31,7 +30,7 @@ def transfer_components(source: np.ndarray, target: np.ndarray, count: int, mu: 
 def run(task: Task) -> Tower:
     source, target = map(exemplars.sample, task.inputs)
     mean = np.concatenate([source, target]).mean(axis=0)
-    projection = transfer_components(source - mean, target - mean, _COMPONENTS, _MU)
+    projection = transfer_components(source - mean, target - mean, task.num_classes, _MU)
     # The paper's constraint W'KHKW = I gives every component the same variance.
     spread = ((np.concatenate([source, target]) - mean) @ projection).std(axis=0)
     useful = spread >= 1e-8 * spread.max()

@@ -17,6 +17,7 @@ from da_keras.data import domain
 from da_keras.data.benchmarks import BENCHMARKS
 from da_keras.data.classes import Classes
 from da_keras.methods import METHODS
+from da_keras.methods.task import Task, Tower
 from da_keras.progress import log
 from da_keras.reproduction.published import TASKS
 from da_keras.training import devices
@@ -30,7 +31,23 @@ def _spec(dataset: str, initial: str) -> str:
     return f"{TFDS_PREFIX}{dataset}/" + next(name for name in BENCHMARKS[dataset].domains if name[0] == initial.lower())
 
 
-def accuracy(config: Config, source: domain.Domain, target: domain.Domain, classes: Classes, folder: Path) -> float:
+def share_baseline(task: Task, source: domain.Domain, baselines: dict[str, Tower]) -> None:
+    """Trains a frozen source-only model once for all targets and methods, on which it does not depend."""
+    if not task.config.finetune:
+        key = files.fingerprint([source.hashes(), {**task.config.model_settings(), "method": None}])
+        if key not in baselines:
+            baselines[key] = task.baseline
+        task.baseline = baselines[key]
+
+
+def accuracy(
+    config: Config,
+    source: domain.Domain,
+    target: domain.Domain,
+    classes: Classes,
+    folder: Path,
+    baselines: dict[str, Tower],
+) -> float:
     """The target accuracy of one resolved `config` at its last step, from `folder` if it is there."""
     identity = [
         da_keras.__version__,
@@ -46,6 +63,8 @@ def accuracy(config: Config, source: domain.Domain, target: domain.Domain, class
     # Frozen runs take seconds, and are not worth a checkpoint.
     trainer = Trainer(cluster, work if config.finetune else None)
     task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer)
+    if config.method in ("source_only", "auto"):
+        share_baseline(task, source, baselines)
     tower = METHODS[config.method].run(task)
     labels = tower.outputs(task.features(tower, "target")).argmax(axis=1)
     predicted = {entry.digest: classes.names[label] for entry, label in zip(target.unlabelled, labels, strict=True)}
@@ -64,6 +83,7 @@ def run(
         check_choice("tasks", task, TASKS[dataset].split())
     configs = [defaults.resolve(dataclasses.replace(config, method=m, seed=seed)) for seed in seeds for m in methods]
     read_source = functools.cache(lambda initial: domain.read_source(_spec(dataset, initial), config))
+    baselines: dict[str, Tower] = {}
     results: Accuracies = {method: {} for method in methods}
     for task in (task for task in TASKS[dataset].split() if task in tasks or not tasks):
         source, classes = read_source(task[0])
@@ -71,7 +91,7 @@ def run(
         source.check_losses("source", keep_classes=True)
         target.check_losses("target", keep_classes=False)
         for each in configs:
-            result = accuracy(each, source, target, classes, folder)
+            result = accuracy(each, source, target, classes, folder, baselines)
             results[each.method].setdefault(task, []).append(result)
             log.info("%s %s seed %d: %.1f", task, each.method, each.seed, result)
     return results

@@ -8,7 +8,9 @@ import numpy as np
 import scipy.optimize
 from scipy.special import softmax
 
-# The net share of the labels moved toward `auto`'s beliefs that were gains, on the development cases.
+# Both were set on the development cases: the temperature at which source-only's confidence meets its accuracy,
+# and the net share of the labels moved toward `auto`'s beliefs that were gains.
+_BASELINE_TEMPERATURE = 1.3
 _GAIN_PER_CHANGE = 0.6
 _LOG_TEMPERATURE_RANGE = (-4.0, 4.0)
 
@@ -16,7 +18,7 @@ _LOG_TEMPERATURE_RANGE = (-4.0, 4.0)
 def estimated_accuracy(labels: np.ndarray, baseline_logits: np.ndarray, beliefs: np.ndarray) -> float:
     believed = beliefs.argmax(axis=1)
     moved = np.mean(labels == believed) - np.mean(baseline_logits.argmax(axis=1) == believed)
-    confidence = float(softmax(baseline_logits, axis=1).max(axis=1).mean())
+    confidence = float(softmax(baseline_logits / _BASELINE_TEMPERATURE, axis=1).max(axis=1).mean())
     return min(confidence + _GAIN_PER_CHANGE * moved, (3 + confidence) / 4)
 
 

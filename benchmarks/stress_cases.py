@@ -1,0 +1,88 @@
+"""Hard targets made from Office-31, Office-Caltech and PACS.
+
+A case is written `source>target:kind`. The development cases were looked at while `auto` was designed. The
+confirmation cases use other targets, and were first run when its settings were fixed.
+"""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import shifts
+from da_keras import files
+from da_keras.config import Config
+from da_keras.data import domain
+from da_keras.data.classes import Classes
+from da_keras.data.domain import Domain
+from da_keras.data.entry import Entry
+
+CASES = {
+    "development": ["amazon>webcam:full", "webcam>amazon:full", "amazon>webcam:classes2", "amazon>webcam:classes5", "amazon>webcam:classes10", "webcam>amazon:classes2", "webcam>amazon:classes5", "webcam>amazon:classes10", "dslr>webcam:classes20", "webcam>amazon:tail", "dslr>webcam:tail", "webcam>amazon:dominant", "amazon>webcam:dominant", "amazon>webcam:images30", "webcam>amazon:images100", "amazon>webcam:foreign", "amazon>amazon:half", "photo>cartoon:full", "amazon>webcam:edges", "amazon>webcam:blur", "amazon>webcam:dark", "webcam>amazon:unseen"],
+    "confirmation": ["amazon10>caltech:full", "webcam10>caltech:full", "caltech>webcam10:full", "amazon10>caltech:classes2", "amazon10>caltech:classes5", "amazon>caltech:full", "webcam10>caltech:tail", "webcam10>caltech:dominant", "webcam10>caltech:images30", "webcam10>caltech:images100", "amazon10>caltech:foreign", "caltech>caltech:half", "cartoon>photo:full", "amazon10>caltech:edges", "amazon10>caltech:blur", "amazon10>caltech:dark"],
+}
+_FOLDERS = {
+    **{name: f"office31/{name}" for name in ("amazon", "dslr", "webcam")},
+    **{f"{name}10": f"office_caltech_10/{name}" for name in ("amazon", "webcam")},
+    **{name: f"pacs/{name}" for name in ("photo", "cartoon")},
+    "caltech": "office_caltech_10/caltech10",
+}
+# Office-Caltech's names for Office-31's classes.
+_RENAMED = {"laptop": "laptop_computer"}
+_SHIFTED_IMAGES = {"webcam": 400, "caltech": 200}
+
+
+def _subset(entries: Sequence[Entry], kind: str, rng: np.random.Generator) -> list[Entry]:
+    shuffled = [entries[i] for i in rng.permutation(len(entries))]
+    groups = [
+        [e for e in shuffled if e.label == name] for name in rng.permutation(sorted({e.label or "" for e in entries}))
+    ]
+    if kind.startswith("classes"):
+        return [entry for group in groups[: int(kind.removeprefix("classes"))] for entry in group]
+    if kind.startswith("images"):
+        return shuffled[: int(kind.removeprefix("images"))]
+    if kind == "tail":  # The largest class has twenty times the images of the smallest.
+        sizes = np.median([len(group) for group in groups]) * np.geomspace(1.2, 0.06, len(groups))
+        return [entry for group, size in zip(groups, sizes, strict=True) for entry in group[: max(1, round(size))]]
+    if kind == "dominant":  # One class has 60% of the images.
+        return groups[0] + [e for e in shuffled if e.label != groups[0][0].label][: 2 * len(groups[0]) // 3]
+    return shuffled
+
+
+def _shifted(entries: Sequence[Entry], kind: str, config: Config) -> Sequence[Entry]:
+    made = []
+    for entry in entries:
+        path = config.cache / "shifted" / kind / f"{entry.digest}.png"
+        if not path.exists():
+            with files.atomic(path, sync=False) as temporary:
+                shifts.shift(entry.pixels(), kind, entry.digest).save(temporary, compress_level=1)
+        made.append(Entry(entry.name, path, entry.label))
+    return domain.check(made, "target", config).entries
+
+
+@functools.cache
+def _read(folder: Path, config: Config) -> tuple[Domain, Classes]:
+    return domain.read_source(str(folder), config)
+
+
+def build(case: str, data: Path, config: Config) -> tuple[Domain, Classes, Domain, Domain]:
+    """The source and its classes, the target to adapt on, and the target to score on."""
+    names, _, kind = case.partition(":")
+    source_name, _, target_name = names.partition(">")
+    source, classes = _read(data / _FOLDERS[source_name], Config(cache_dir=config.cache_dir))
+    entries: Sequence[Entry] = _read(data / _FOLDERS[target_name], Config(cache_dir=config.cache_dir))[0].labelled
+    if kind == "half":
+        source, entries = Domain(entries[::2]), entries[1::2]
+    elif kind in shifts.SHIFTS:
+        entries = _shifted(entries[: _SHIFTED_IMAGES[target_name]], kind, config)
+    entries = _subset(entries, kind, np.random.default_rng(config.seed))
+    labels = [classes.match(e.label or "") or _RENAMED[e.label or ""] for e in entries]
+    entries = [Entry(e.name, e.path, label, e.digest) for e, label in zip(entries, labels, strict=True)]
+    if kind == "foreign":  # A third of the target shows animals, houses and people.
+        entries += _read(data / _FOLDERS["photo"], Config(cache_dir=config.cache_dir))[0].unlabelled[
+            : len(entries) // 2
+        ]
+    entries.sort(key=lambda entry: entry.digest)
+    adapt_on, score_on = (entries[::2], entries[1::2]) if kind == "unseen" else (entries, entries)
+    return source, classes, Domain(adapt_on), Domain([entry for entry in score_on if entry.label])
