@@ -18,8 +18,9 @@ def _slice(data: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> 
 
 def _number(data: tf.Tensor, start: tf.Tensor | int, size: int, little_endian: tf.Tensor | bool = False) -> tf.Tensor:
     digits = tf.cast(tf.io.decode_raw(_slice(data, start, size), tf.uint8, fixed_length=size), tf.int64)
-    places = tf.constant([256**i for i in range(size)], tf.int64)
-    return tf.reduce_sum(digits * tf.where(little_endian, places, places[::-1]))
+    places = [256**i for i in range(size)]
+    rising, falling = tf.constant(places, tf.int64), tf.constant(places[::-1], tf.int64)
+    return tf.reduce_sum(digits * tf.where(little_endian, rising, falling))
 
 
 def _jpeg_exif(data: tf.Tensor) -> tf.Tensor:
