@@ -72,6 +72,6 @@ def solve(task: Task) -> tuple[Result, Result]:
     features = task.features(tower, "target")
     logits = tower.outputs(features)
     studied = logits[: len(task.choice.beliefs)]
-    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry.logits, task.choice.beliefs)
+    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry, task.choice.beliefs)
     temperature = calibration.temperature(studied, accuracy)
     return baseline, Result(tower, features, temperature, softmax(logits / temperature, axis=1))

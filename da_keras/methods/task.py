@@ -24,6 +24,7 @@ from da_keras.training.devices import working_copy
 _IMAGES_AT_ONCE = 32
 _ROWS_AT_ONCE = 1024
 _ROWS_FOR_MOMENTS = 20_000
+_ALL = slice(None)
 
 
 class Pair(NamedTuple):
@@ -161,13 +162,13 @@ class Task:
         _join(tower.head, tower.trunk).set_weights(model.tower.get_weights())
         return tower
 
-    def features(self, tower: Tower, role: Literal["source", "target"], count: int | None = None) -> np.ndarray:
-        """What the tower's head sees of a domain's rows, or of its first `count`."""
+    def features(self, tower: Tower, role: Literal["source", "target"], which: np.ndarray | slice = _ALL) -> np.ndarray:
+        """What the tower's head sees of a domain's rows, or of some of them."""
         if tower.trunk is None:
-            return getattr((self.frozen or self).inputs, role)[:count]
+            return getattr((self.frozen or self).inputs, role)[which]
         trunk, inner = tower.trunk, slice(self.backbone.margin, self.backbone.margin + self.backbone.size)
         forward = tf.function(lambda x: trunk(x), input_signature=[tf.TensorSpec(trunk.input_shape)], autograph=False)
-        images = getattr(self.inputs, role)[:count]
+        images = getattr(self.inputs, role)[which]
         chunks = (images[i : i + _IMAGES_AT_ONCE, inner, inner] for i in range(0, len(images), _IMAGES_AT_ONCE))
         features = (row for chunk in chunks for row in forward(chunk.astype(np.float32)).numpy())
         return rows.stack(bar(features, f"Reading the {role}", len(images)), len(images), self.config.cache)

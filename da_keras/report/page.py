@@ -12,24 +12,26 @@ from da_keras.results import Results
 from da_keras.selection import novelty
 
 _POINTS_PER_DOMAIN = 400
+_PLOTTED_CLASSES = 40
 _THUMBNAILS = 16
 _CONFUSIONS = 10
 
 
 def _embeddings(results: Results) -> str:
-    labels = results.task.labels[:_POINTS_PER_DOMAIN]
+    task, predicted = results.task, results.adapted.probabilities.argmax(axis=1)
+    shown = np.argsort(-np.bincount(predicted, minlength=task.num_classes), kind="stable")[:_PLOTTED_CLASSES]
+    # Rows are in the order of their content's hash, so the first ones are a random sample.
+    sources, targets = (np.flatnonzero(np.isin(y, shown))[:_POINTS_PER_DOMAIN] for y in (task.labels, predicted))
 
     def view(result: Result) -> tuple[np.ndarray, np.ndarray]:
-        # Rows are in the order of their content's hash, so the first ones are a random sample.
-        source = results.task.features(result.tower, "source", _POINTS_PER_DOMAIN)
-        features = np.concatenate([source, result.features[:_POINTS_PER_DOMAIN]])
-        predicted = result.probabilities[:_POINTS_PER_DOMAIN].argmax(axis=1)
-        return result.tower.outputs(features, "fc7"), np.concatenate([labels, predicted])
+        features = np.concatenate([task.features(result.tower, "source", sources), result.features[targets]])
+        classes = np.concatenate([task.labels[sources], result.probabilities[targets].argmax(axis=1)])
+        return result.tower.outputs(features, "fc7"), classes
 
     views = {"Source only": view(results.baseline)}
     if results.is_adapted:
         views["Adapted"] = view(results.adapted)
-    return plots.embeddings(views, len(labels), results.task.num_classes)
+    return plots.embeddings(views, len(sources), task.num_classes)
 
 
 def _galleries(results: Results) -> dict[str, list[dict[str, Any]]]:
@@ -106,6 +108,7 @@ def render(results: Results, findings: list[str]) -> str:
         choice=results.adapted.tower.choice,
         embeddings=_embeddings(results),
         points=_POINTS_PER_DOMAIN,
+        plotted_classes=_PLOTTED_CLASSES,
         stage=stage,
         curves=plots.curves(history),
         classes=_class_rows(results),

@@ -8,7 +8,7 @@ from scipy.special import entr, softmax
 
 from da_keras.selection import candidates, novelty
 from da_keras.selection.candidates import Recipe
-from da_keras.selection.geometry import Geometry, unit
+from da_keras.selection.geometry import Geometry
 
 _DESCRIPTIONS = {
     "source_only": "Source only: no adaptation",
@@ -61,10 +61,7 @@ class Choice:
 def _fit(geometry: Geometry, beliefs: np.ndarray) -> float:
     """The mean cosine between a target image and the source's mean of the class that it was given."""
     labels = beliefs.argmax(axis=1)
-    shares = np.bincount(labels, minlength=beliefs.shape[1]) / len(labels)
-    return float(
-        np.mean(np.sum(geometry.aligned(shares) * unit(geometry.means - geometry.means.mean(axis=0))[labels], axis=1))
-    )
+    return float(np.take_along_axis(geometry.cosines(labels), labels[:, None], axis=1).mean())
 
 
 def _neighbour_agreement(geometry: Geometry, labels: np.ndarray) -> float:

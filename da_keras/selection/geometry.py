@@ -75,6 +75,11 @@ class Geometry:
         """The target's directions from the middle of the classes, without that offset."""
         return unit(self.target - self.offset(shares) - self.means.mean(axis=0))
 
+    def cosines(self, labels: np.ndarray) -> np.ndarray:
+        """`[images, classes]` between the source's class means and a target that has these labels' shares."""
+        shares = np.bincount(labels, minlength=len(self.means)) / len(labels)
+        return self.aligned(shares) @ unit(self.means - self.means.mean(axis=0)).T
+
     def _same_class_chance(self, similarities: np.ndarray) -> np.ndarray:
         """How often two source images that are this alike have one class."""
         points, labels = unit(self.source[:_ROWS_FOR_PAIRS] - self.means.mean(axis=0)), self.labels[:_ROWS_FOR_PAIRS]
