@@ -31,7 +31,8 @@ def define_flags(*names: str) -> None:
 
 
 def config_from_flags() -> Config:
-    return Config(**{name: flags.FLAGS[name].value for name in _defined})
+    values: dict[str, Any] = {name: flags.FLAGS[name].value for name in _defined}
+    return Config(**values)
 
 
 def require(**values: str) -> None:

@@ -71,7 +71,7 @@ def solve(task: Task) -> tuple[Result, Result]:
         return baseline, dataclasses.replace(baseline, tower=tower)
     features = task.features(tower, "target")
     logits = tower.outputs(features)
-    studied = logits[: len(task.choice.beliefs)]
-    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry, task.choice.beliefs)
+    studied = logits[: len(task.geometry.target)]
+    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry)
     temperature = calibration.temperature(studied, accuracy)
     return baseline, Result(tower, features, temperature, softmax(logits / temperature, axis=1))

@@ -107,7 +107,8 @@ class DomainAdapter(keras.Model):
         """Probabilities for one batch. For a pair of batches, adds the terms' losses and returns their values."""
         if not isinstance(inputs, list | tuple):
             return ops.softmax(ops.cast(self._outputs(inputs, training)["fc8"], "float32"))
-        batch = self._batch(*inputs, labels, training)
+        source, target = inputs
+        batch = self._batch(source, target, labels, training)
         # Replicas share this list, and take turns until the last gathering above.
         self._losses.clear()
         logs = {}

@@ -80,7 +80,7 @@ def rewrite(model: onnx.ModelProto) -> None:
         kernel, *bias = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
         previous = node.input[0]
         for i, (operator, inputs, attributes) in enumerate(
-            _steps(kernel, bias[0] if bias else np.float32(0), shape[2])
+            _steps(kernel, bias[0] if bias else np.zeros(1, np.float32), shape[2])
         ):
             output = f"{node.output[0]}/winograd{i}"
             names = [previous if value is None else f"{output}/constant" for value in inputs]

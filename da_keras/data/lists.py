@@ -105,7 +105,8 @@ def read_list(file: Path) -> list[Entry]:
                 "separator, and name the columns in a header with path and label."
             )
         name, location = _locate(file.parent, _cell(row, path))
-        entries.append(Entry(name, location, unescape_cell(_cell(row, label).strip()) or None))
+        written = _cell(row, label).replace("\N{NO-BREAK SPACE}", " ").strip()
+        entries.append(Entry(name, location, unescape_cell(written) or None))
     return entries
 
 

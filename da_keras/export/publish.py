@@ -96,7 +96,8 @@ def publish(
     folder = run_dir / "export"
     number = 1 + max((int(path.name) for path in runtimes.versions(folder / "saved_model")), default=0)
     plan = {"saved_model": (saved_model.write, f"saved_model/{number}"), "onnx": (onnx_model.write, "model.onnx")}
-    exports, refusal = {}, None
+    exports: dict[str, dict[str, Any]] = {}
+    refusal = None
     with files.scratch(folder) as stage:
         stage.mkdir()
         for name in formats:

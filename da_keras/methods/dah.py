@@ -26,7 +26,7 @@ class SupervisedHash(Term):
 
     def value(self, batch: Batch) -> Tensor:
         products = _similarities(batch.source["fc8"], batch.source["fc8"])
-        same = ops.cast(ops.equal(batch.labels[:, None], batch.labels[None, :]), "float32")
+        same = ops.cast(ops.equal(ops.expand_dims(batch.labels, 1), batch.labels), "float32")
         matching = ops.sum(same * ops.softplus(-products)) / ops.sum(same)
         return (matching + ops.sum((1 - same) * ops.softplus(products)) / ops.maximum(ops.sum(1 - same), 1)) / 2
 

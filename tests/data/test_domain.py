@@ -122,7 +122,7 @@ LISTS = {
     "csv": 'path,label\nx/a b.png,cat\n"y/c,d.png",big dog\n',
     "csv with spaces": 'path, label\nx/a b.png, cat\n"y/c,d.png", big dog\n',
     "no header": 'x/a b.png,cat\n"y/c,d.png",big dog\n',
-    "spreadsheet": "\ufeffPath;Label;\r\n;;\r\nx\\a b.png;cat;\r\n\r\ny\\c,d.png;big dog ;\r\n",
+    "spreadsheet": "\ufeffPath;Label;\r\n;;\r\nx\\a b.png;cat;\r\n\r\ny\\c,d.png;big\xa0dog ;\r\n",
     "title and other columns": 'Our photos,,\nlabel,note,path\ncat,,x/a b.png\nbig dog,hm,"y/c,d.png"\n',
 }
 

@@ -11,8 +11,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 _SIDE = 32
 _BORDER = 3
 _PRINTED_PER_DIGIT = 200
-_FONTS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold")
-_FONTS += (
+_FONTS = (
+    "DejaVuSans",
+    "DejaVuSans-Bold",
+    "DejaVuSans-Oblique",
+    "DejaVuSansMono",
+    "DejaVuSansMono-Bold",
     "DejaVuSerif",
     "DejaVuSerif-Bold",
     "DejaVuSerif-Italic",
@@ -31,7 +35,7 @@ def _framed(ink: Image.Image) -> np.ndarray:
     return np.asarray(ImageOps.expand(ink.resize((inner, inner), Image.Resampling.BILINEAR), _BORDER))[..., None]
 
 
-class _Digits(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Digits(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self) -> tfds.core.DatasetInfo:

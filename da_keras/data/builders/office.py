@@ -19,7 +19,7 @@ def _configs(name: str) -> list[tfds.core.BuilderConfig]:
     return [tfds.core.BuilderConfig(name=domain) for domain in benchmarks.BENCHMARKS[name].domains]
 
 
-class _Office(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Office(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Optional: put the data set's archive or unpacked folder in manual_dir."
 
