@@ -82,6 +82,11 @@ def has_image_header(path: Path) -> bool:
         return False
 
 
+def least_decoded_side(side: int) -> int:
+    """How small a JPEG may be decoded on its way to `side` pixels, without a visible difference there."""
+    return max(2 * side, 512)
+
+
 def decode(file: Path | bytes, side: int | None = None) -> np.ndarray:
     """Returns the picture that a person sees, as uint8 `[H, W, 3]`.
 
@@ -90,7 +95,7 @@ def decode(file: Path | bytes, side: int | None = None) -> np.ndarray:
     Args:
         file: a path or a file's bytes. The format comes from the content.
         side: the size that the caller will resize to. A large JPEG is then decoded at a half, a quarter or
-            an eighth of its size, as long as twice `side` and 512 pixels remain.
+            an eighth of its size, down to `least_decoded_side`.
 
     Raises:
         UnreadableImage: with the reason.
@@ -98,7 +103,7 @@ def decode(file: Path | bytes, side: int | None = None) -> np.ndarray:
     try:
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS) as image:
             if side and image.format in ("JPEG", "MPO"):
-                image.draft(None, (max(2 * side, 512),) * 2)
+                image.draft(None, (least_decoded_side(side),) * 2)
             image.load()
             picture, turn = _flatten(image), _UPRIGHT.get(_orientation(image))
             return np.asarray(picture if turn is None else picture.transpose(turn))

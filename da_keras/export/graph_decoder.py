@@ -1,8 +1,10 @@
 """Decodes JPEG and PNG bytes inside a TensorFlow graph to the picture that `da_keras.data.decode` gives."""
 
+import functools
+
 import tensorflow as tf
 
-from da_keras.data.decode import MAX_PIXELS
+from da_keras.data.decode import MAX_PIXELS, least_decoded_side
 
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -71,10 +73,13 @@ def _check_size(height: tf.Tensor, width: tf.Tensor) -> tf.Operation:
     return tf.debugging.Assert(small, [f"The image is larger than {MAX_PIXELS // 10**6} megapixels."])
 
 
-def _decode_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _decode_jpeg(data: tf.Tensor, side: int) -> tuple[tf.Tensor, tf.Tensor]:
     shape = tf.io.extract_jpeg_shape(data)
+    spare = tf.reduce_min(shape[:2]) // least_decoded_side(side)
+    halvings = tf.reduce_sum(tf.cast(spare >= tf.constant([2, 4, 8]), tf.int32))
+    reduced = [functools.partial(tf.io.decode_jpeg, data, 3, 2**i, dct_method="INTEGER_ACCURATE") for i in range(4)]
     with tf.control_dependencies([_check_size(shape[0], shape[1])]):
-        return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"), _jpeg_exif(data)
+        return tf.switch_case(tf.identity(halvings), reduced), _jpeg_exif(data)
 
 
 def _decode_png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -98,7 +103,7 @@ def decode_and_resize(data: tf.Tensor, side: int) -> tf.Tensor:
     refusal = "image_bytes must be a JPEG or PNG file. Convert other formats, or send pixels to serving_pixels."
     with tf.control_dependencies([tf.debugging.Assert(known, [refusal])]):
         data = tf.identity(data)
-    pixels, exif = tf.cond(is_jpeg, lambda: _decode_jpeg(data), lambda: _decode_png(data))
+    pixels, exif = tf.cond(is_jpeg, lambda: _decode_jpeg(data, side), lambda: _decode_png(data))
     # Squashing to a square commutes with turning, so only the small picture is turned.
     image = tf.image.resize(tf.ensure_shape(pixels, (None, None, 3)), (side, side), antialias=True)
     orientation = _orientation(exif)

@@ -27,7 +27,7 @@ class Reference:
         self.names = keras.classes.names
         self.contents, self.images = [], []
         for path in paths:
-            data, image = path.read_bytes(), decode(path)
+            data, image = path.read_bytes(), decode(path, keras.metadata["side"])
             step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_FILE_PIXELS)))
             if step > 1 or not data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
                 image, buffer = image[::step, ::step].copy(), io.BytesIO()

@@ -20,6 +20,13 @@ def test_gives_the_training_decoders_picture_or_refuses(name):
             graph(data)
 
 
+@pytest.mark.parametrize("size", [(1023, 1500), (1025, 1500), (3001, 2050), (4099, 4100)])
+def test_a_phone_photo_is_reduced_as_in_training(size):
+    noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    data = pictures.save(noise, "JPEG", exif=pictures.exif(6))
+    np.testing.assert_allclose(graph(data), rows.resize(decode(data, 32), 32), atol=0.01)
+
+
 @pytest.mark.parametrize(
     "data",
     [
