@@ -36,7 +36,7 @@ def measure(config: Config, images: list[Path], folder: Path, repeats: int) -> l
         runtime = runtimes.open_model(path)
         if name != "int8":
             reference.verify(name, runtime)
-        latencies = verification.latency_ms(runtime), verification.latency_ms(runtime, 32, repeats)
+        latencies = verification.latency_ms(runtime, 1, 3), verification.latency_ms(runtime, 32, repeats)
         rows.append(
             [
                 f"`{config.backbone}`",

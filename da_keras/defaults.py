@@ -44,6 +44,8 @@ def resolve(config: Config) -> Config:
     replicas = devices.discover().replicas
     if config.finetune and backbone.pretrained:
         config = _fill(config, batch_size=32, learning_rate=backbone.preset.finetune_rate)
+    elif config.finetune and backbone.preset.own_fc7:
+        config = _fill(config, batch_size=64, learning_rate=3e-4)  # Without BatchNorm, a higher rate kills units.
     elif config.finetune or backbone.preset.own_fc7:
         config = _fill(config, batch_size=64, learning_rate=1e-3)
     else:

@@ -65,12 +65,13 @@ def _compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: floa
 
 
 def latency_ms(runtime: Runtime, batch_size: int = 1, repeats: int = 5) -> float:
-    """The median time of a call on pixels of the model's own size, after one call to warm up."""
+    """The median time of a call on pixels of the model's own size, after a call on one image to warm up."""
     side = runtime.metadata["side"]
     images = np.random.default_rng(0).integers(0, 256, (batch_size, side, side, 3), np.uint8)
+    runtime.probabilities(images[:1])
     times = []
-    for _ in range(repeats + 1):
+    for _ in range(repeats):
         start = time.perf_counter()
         runtime.probabilities(images)
         times.append(1000 * (time.perf_counter() - start))
-    return round(statistics.median(times[1:]), 2)
+    return round(statistics.median(times), 2)

@@ -98,12 +98,16 @@ class Task:
     @functools.cached_property
     def baseline(self) -> Tower:
         """The source-only classifier: on the frozen tower, unless the backbone is untrained."""
-        return self.frozen.baseline if self.frozen else self.fit("source_only", [])
+        return self.frozen.baseline if self.frozen else self.fit("source_only", [], self.new_tower(self.num_classes))
 
     def new_tower(self, outputs: int | None = None, like: Tower | None = None) -> Tower:
-        """A tower to train, with `outputs` units in fc8, or starting from the weights of `like`."""
-        if like is None and outputs is None and self.frozen and self.config.warm_start:
-            like = self.frozen.baseline
+        """A tower to train: a fresh one with `outputs` units in fc8, or one that starts from the weights of `like`.
+
+        With neither, fine-tuning starts from the baseline, since aligning features that do not yet tell the classes
+        apart can make them collapse.
+        """
+        if like is None and outputs is None and self.config.finetune and self.config.warm_start:
+            like = self.baseline
         trunk = self.backbone.new_trunk() if self.config.finetune else None
         width = trunk.output_shape[-1] if trunk else self.inputs.source.shape[1]
         head = self.backbone.new_head(width, outputs or self.num_classes, self.moments)
