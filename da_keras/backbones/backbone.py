@@ -91,6 +91,9 @@ class Backbone:
                 for layer in trunk.layers:
                     if layer.weights:
                         layer.set_weights(self.preset.convert(layer, state))
+                    if isinstance(layer, layers.BatchNormalization):
+                        # A batch's own statistics would change the features under the head that was trained on them.
+                        layer.trainable = False
                 # A deeper network of the same family would otherwise load in part.
                 if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
                     raise ValueError(f"it also holds {some(extra, 2)}")

@@ -45,7 +45,7 @@ class Preset:
     image_size: int = 224
     sizes: range = range(32, 1025)
     own_fc7: bool = False
-    finetune_rate: float = 1e-3
+    finetune_rate: float = 1e-4
 
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licence: str) -> Preset:
@@ -109,7 +109,6 @@ PRESETS: dict[str, Preset] = {
         "BSD-3-Clause",
         unused=("pre_logits.fc2.", "head."),
         own_fc7=True,
-        finetune_rate=1e-4,
     ),
     "alexnet": Preset(
         alexnet.build,
@@ -125,7 +124,6 @@ PRESETS: dict[str, Preset] = {
         std=(1.0, 1.0, 1.0),
         sizes=range(51, 321),
         own_fc7=True,
-        finetune_rate=1e-4,
     ),
     "small_cnn": Preset(small_cnn.build, image_size=28, sizes=range(8, 257)),
 }

@@ -32,6 +32,11 @@ def test_matches_timm_or_transformers(name):
     assert_close(outputs(Backbone(Config(backbone=name))), np.load(REFERENCES)[name])
 
 
+def test_fine_tuning_starts_from_the_frozen_features():
+    trunk = Backbone(Config(backbone="resnet18")).new_trunk()
+    assert_close(trunk(picture(), training=True), np.load(REFERENCES)["resnet18"])
+
+
 def test_alexnet_matches_onnxruntime_on_bvlcs_graph(tmp_path):
     model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_bvlc_alexnet.onnx")
     graph, rng = model.graph, np.random.default_rng(0)
