@@ -12,7 +12,7 @@ from keras import layers
 from da_keras import files
 from da_keras.backbones.backbone import Backbone
 from da_keras.data.classes import Classes
-from da_keras.errors import UserError
+from da_keras.errors import UserError, brief
 from da_keras.methods.task import Tower
 from da_keras.training.run_directory import FORMAT_VERSION, check_format
 
@@ -81,5 +81,4 @@ def load_classifier(path: str | Path) -> Classifier:
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
         if isinstance(error, UserError):
             raise
-        cause = " ".join(str(error).split())[:200]
-        raise UserError(f"{path} is damaged, or is not a da_keras classifier: {cause}") from error
+        raise UserError(f"{path} is damaged, or is not a da_keras classifier: {brief(error)}") from error

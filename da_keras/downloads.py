@@ -9,6 +9,7 @@ from pathlib import Path
 import pooch
 
 from da_keras import files
+from da_keras.errors import brief
 from da_keras.progress import log
 
 
@@ -25,7 +26,7 @@ def download(url: str, path: Path, checksum: str | None) -> Path:
     except ValueError as error:
         raise DownloadError(f"{url} gave a file with the wrong hash, perhaps a web page in its place") from error
     except OSError as error:
-        raise DownloadError(f"{url} failed: {' '.join(str(error).split())[:200]}") from error
+        raise DownloadError(f"{url} failed: {brief(error)}") from error
 
 
 def unpack(archive: Path, folder: Path) -> Path:

@@ -1,5 +1,12 @@
 """The one exception that commands show as a message, without a traceback."""
 
+import textwrap
+
 
 class UserError(ValueError):
     """Something that the user can mend: a flag, a path, a file, a full disk."""
+
+
+def brief(error: BaseException, width: int = 300) -> str:
+    """A library's message on one line of at most `width` characters, to quote in ours."""
+    return textwrap.shorten(str(error), width)

@@ -15,7 +15,7 @@ from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS
 from da_keras.backbones.weights import Recording
 from da_keras.config import NO_WEIGHTS, Config
 from da_keras.downloads import DownloadError
-from da_keras.errors import UserError
+from da_keras.errors import UserError, brief
 from da_keras.progress import some
 
 FC7_WIDTH = 256
@@ -73,7 +73,7 @@ class Backbone:
             raise
         except Exception as error:  # A wrong file fails in its parser, on a name or on a shape.
             like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
-            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+            cause = f"{type(error).__name__}: {brief(error)}"
             raise UserError(
                 f"--weights: {self.config.weights} is not a checkpoint of {self.config.backbone} ({cause}).{like}"
             ) from error

@@ -9,6 +9,7 @@ import safetensors
 
 from da_keras import files
 from da_keras.downloads import DownloadError, download
+from da_keras.errors import brief
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,7 @@ class HubFile:
                     self.repository, "model.safetensors", revision=self.revision, force_download=again
                 )
             except Exception as error:  # The Hub's client passes on the errors of several libraries.
-                raise DownloadError(f"{self.url} failed: {' '.join(str(error).split())[:200]}") from error
+                raise DownloadError(f"{self.url} failed: {brief(error)}") from error
             if files.sha256(Path(path)) == self.sha256:
                 return Path(path)
         raise DownloadError(f"{self.url} gave a file with the wrong hash")

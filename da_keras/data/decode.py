@@ -12,6 +12,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 MAX_PIXELS = 250_000_000
 # Part of every cache key: raise it when the same file starts to give other pixels.
 VERSION = 1
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 # Pillow's other formats stay off; some of them start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "HEIF")
@@ -115,3 +117,14 @@ def decode(file: Path | bytes, side: int | None = None) -> np.ndarray:
         raise
     except Exception as error:  # Pillow's decoders report damage with many exception types.
         raise UnreadableImage(getattr(error, "strerror", None) or str(error).strip() or repr(error)) from error
+
+
+def to_png(pixels: np.ndarray) -> bytes:
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def as_jpeg_or_png(path: Path) -> bytes:
+    """The file's own bytes if it has one of these two formats, and otherwise its picture as a PNG."""
+    data = path.read_bytes()
+    return data if data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE)) else to_png(decode(data))

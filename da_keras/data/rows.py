@@ -1,6 +1,5 @@
 """A domain as one array, with a row of features or pixels per image."""
 
-import functools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -68,7 +67,6 @@ def fill_cache(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], E
 
 def feature_rows(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], Extractor], role: str) -> np.ndarray:
     """The frozen trunk's features `[N, D]`. `extractor` is called only if some are missing from the cache."""
-    extractor = functools.cache(extractor)
     fill_cache(entries, cache, extractor, role)
 
     def load(entry: Entry) -> np.ndarray:

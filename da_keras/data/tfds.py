@@ -13,8 +13,9 @@ import tensorflow_datasets as tfds
 from da_keras import files
 from da_keras.config import TFDS_PREFIX, Config
 from da_keras.data import benchmarks, builders  # noqa: F401  (importing registers the builders)
+from da_keras.data.decode import PNG_SIGNATURE
 from da_keras.data.entry import Entry
-from da_keras.errors import UserError
+from da_keras.errors import UserError, brief
 from da_keras.progress import bar, log
 
 _INDEX = "index.json"
@@ -55,12 +56,12 @@ def _write_out(builder: tfds.core.DatasetBuilder, split: str, folder: Path) -> N
         ValueError,
         AssertionError,
     ) as error:
-        raise UserError(f"Cannot read {builder.name}:{split}: {' '.join(str(error).split())[:300]}") from error
+        raise UserError(f"Cannot read {builder.name}:{split}: {brief(error)}") from error
     index = []
     with files.atomic(folder) as temporary:
         temporary.mkdir()
         for i, row in enumerate(bar(dataset.as_numpy_iterator(), f"Reading {builder.name}", len(dataset))):
-            name = f"{i:07d}" + (".png" if row[image].startswith(b"\x89PNG") else ".jpg")
+            name = f"{i:07d}" + (".png" if row[image].startswith(PNG_SIGNATURE) else ".jpg")
             (temporary / name).write_bytes(row[image])
             known = label and row[label] >= 0
             index.append(

@@ -4,10 +4,8 @@ import functools
 
 import tensorflow as tf
 
-from da_keras.data.decode import MAX_PIXELS, least_decoded_side
+from da_keras.data.decode import JPEG_SIGNATURE, MAX_PIXELS, PNG_SIGNATURE, least_decoded_side
 
-_JPEG = b"\xff\xd8\xff"
-_PNG = b"\x89PNG\r\n\x1a\n"
 _EXIF = b"Exif\x00\x00"
 _ORIENTATION_TAG = 0x0112
 
@@ -98,8 +96,8 @@ def _decode_png(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def decode_and_resize(data: tf.Tensor, side: int) -> tf.Tensor:
     """One file's bytes as upright float32 `[side, side, 3]`. Other formats fail the request, with a message."""
-    is_jpeg = _slice(data, 0, len(_JPEG)) == _JPEG
-    known = is_jpeg | (_slice(data, 0, len(_PNG)) == _PNG)
+    is_jpeg = _slice(data, 0, len(JPEG_SIGNATURE)) == JPEG_SIGNATURE
+    known = is_jpeg | (_slice(data, 0, len(PNG_SIGNATURE)) == PNG_SIGNATURE)
     refusal = "image_bytes must be a JPEG or PNG file. Convert other formats, or send pixels to serving_pixels."
     with tf.control_dependencies([tf.debugging.Assert(known, [refusal])]):
         data = tf.identity(data)

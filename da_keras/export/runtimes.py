@@ -14,7 +14,7 @@ from da_keras.classifier import METADATA, Classifier, load_classifier
 from da_keras.data.classes import Classes
 from da_keras.data.decode import UnreadableImage, decode
 from da_keras.data.entry import Entry
-from da_keras.errors import UserError
+from da_keras.errors import UserError, brief
 from da_keras.export import saved_model
 from da_keras.progress import some, threaded
 from da_keras.training.run_directory import check_format
@@ -110,7 +110,7 @@ def open_model(path: Path) -> Runtime:
     except Exception as error:  # Each runtime and parser has exception types of its own.
         raise UserError(
             f"{path} is damaged, or is not a run directory, .keras file, SavedModel or ONNX file from da_keras "
-            f"({type(error).__name__}: {' '.join(str(error).split())[:160]})."
+            f"({type(error).__name__}: {brief(error)})."
         ) from error
     check_format(runtime.metadata, path)
     return runtime

@@ -1,6 +1,5 @@
 """Compares an export, reloaded in its own runtime, with the Keras model on real images."""
 
-import io
 import statistics
 import time
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from da_keras.data.decode import decode
+from da_keras.data.decode import as_jpeg_or_png, decode, to_png
 from da_keras.errors import UserError
 from da_keras.export.runtimes import Runtime
 
@@ -27,14 +26,10 @@ class Reference:
         self.names = keras.classes.names
         self.contents, self.images = [], []
         for path in paths:
-            data, image = path.read_bytes(), decode(path, keras.metadata["side"])
+            image = decode(path, keras.metadata["side"])
             step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_FILE_PIXELS)))
-            if step > 1 or not data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
-                image, buffer = image[::step, ::step].copy(), io.BytesIO()
-                Image.fromarray(image).save(buffer, "PNG", compress_level=1)
-                data = buffer.getvalue()
-            self.contents.append(data)
-            self.images.append(image)
+            self.images.append(image[::step, ::step].copy())
+            self.contents.append(to_png(self.images[-1]) if step > 1 else as_jpeg_or_png(path))
         self.batches = [image[None] for image in self.images]
         # A batch of two that is not square shows that the batch and both sides are dynamic.
         small = np.asarray(Image.fromarray(self.images[0]).resize((97, 61)))

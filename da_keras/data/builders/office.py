@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
-from PIL import Image
 
 from da_keras.data import benchmarks
-from da_keras.data.decode import decode
+from da_keras.data.decode import as_jpeg_or_png
 from da_keras.data.entry import Entry
 
 Examples = Iterator[tuple[str, dict[str, Any]]]
@@ -47,10 +46,7 @@ class _Office(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def _generate_examples(self, entries: list[Entry]) -> Examples:
         for entry in entries:
-            data = entry.path.read_bytes()
-            if not data.startswith((b"\xff\xd8\xff", b"\x89PNG")):  # TFDS stores these two formats only.
-                Image.fromarray(decode(data)).save(buffer := io.BytesIO(), "PNG")
-                data = buffer.getvalue()
+            data = as_jpeg_or_png(entry.path)  # TFDS stores no other format.
             yield entry.name, {"image": io.BytesIO(data), "label": entry.label, "file_name": entry.name}
 
 
