@@ -47,7 +47,7 @@ class Config:
     )
     image_size: int | None = _setting(None, "Side of the network's input. Default: the backbone's own.")
     flip: bool = _setting(False, "Mirror images at random while fine-tuning.")
-    warm_start: bool = _setting(True, "Start fine-tuning from the source-only baseline.")
+    warm_start: bool = _setting(True, "Start fine-tuning from a trained head, not a random one.")
     learning_rate: float | None = _setting(None, "Learning rate of pretrained layers. Default: by backbone.")
     new_layer_multiplier: float = _setting(10.0, "How much faster new layers learn.")
     momentum: float = _setting(0.9, "Momentum of SGD.")

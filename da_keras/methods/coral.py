@@ -5,4 +5,4 @@ from da_keras.terms import Coral
 
 
 def run(task: Task) -> Tower:
-    return task.fit("coral", [Coral("fc8", task.config.coral_weight, task.ramp_steps)])
+    return task.fit_head_first("coral", lambda each: [Coral("fc8", each.config.coral_weight, each.ramp_steps)])

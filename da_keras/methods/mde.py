@@ -11,4 +11,4 @@ def terms(task: Task) -> list[Term]:
 
 
 def run(task: Task) -> Tower:
-    return task.fit("mde", terms(task))
+    return task.fit_head_first("mde", terms)

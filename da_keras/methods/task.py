@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import keras
@@ -25,6 +25,8 @@ _IMAGES_AT_ONCE = 32
 _ROWS_AT_ONCE = 1024
 _ROWS_FOR_MOMENTS = 20_000
 _ALL = slice(None)
+# Frozen features are never augmented, so a new head needs this much more weight decay not to overfit the source.
+_FROZEN_DECAY = 10
 
 
 class Pair(NamedTuple):
@@ -55,8 +57,7 @@ def _join(head: keras.Model, trunk: keras.Model | None) -> keras.Model:
     if trunk is None:
         return head
     images = keras.Input(trunk.input_shape[1:])
-    features = trunk(images)
-    return keras.Model(images, {**head(features), "features": features})
+    return keras.Model(images, head(trunk(images)))
 
 
 @dataclasses.dataclass
@@ -98,7 +99,9 @@ class Task:
     @functools.cached_property
     def baseline(self) -> Tower:
         """The source-only classifier: on the frozen tower, unless the backbone is untrained."""
-        return self.frozen.baseline if self.frozen else self.fit("source_only", [], self.new_tower(self.num_classes))
+        if self.frozen:
+            return self.frozen.baseline
+        return self.fit("source_only", [], self._tower(self.num_classes))
 
     def new_tower(self, outputs: int | None = None, like: Tower | None = None) -> Tower:
         """A tower to train: a fresh one with `outputs` units in fc8, or one that starts from the weights of `like`.
@@ -108,14 +111,17 @@ class Task:
         """
         if like is None and outputs is None and self.config.finetune and self.config.warm_start:
             like = self.baseline
+        tower = self._tower(outputs or self.num_classes)
+        if like:
+            tower.head.set_weights(like.head.get_weights())
+            if tower.trunk and like.trunk:
+                tower.trunk.set_weights(like.trunk.get_weights())
+        return tower
+
+    def _tower(self, outputs: int) -> Tower:
         trunk = self.backbone.new_trunk() if self.config.finetune else None
         width = trunk.output_shape[-1] if trunk else self.inputs.source.shape[1]
-        head = self.backbone.new_head(width, outputs or self.num_classes, self.moments)
-        if like:
-            head.set_weights(like.head.get_weights())
-            if trunk and like.trunk:
-                trunk.set_weights(like.trunk.get_weights())
-        return Tower(head, trunk)
+        return Tower(self.backbone.new_head(width, outputs, self.moments), trunk)
 
     def batches(self, **options: Any) -> Batches:
         assert self.config.batch_size is not None
@@ -129,9 +135,10 @@ class Task:
         """A built and compiled model on the devices, in the run's precision, that starts from `tower`."""
         config, strategy = self.config, self.trainer.devices.strategy
         assert config.learning_rate is not None
-        rate, multiplier = config.learning_rate, config.new_layer_multiplier
+        rate, multiplier, decay = config.learning_rate, config.new_layer_multiplier, config.weight_decay
         if not (self.backbone.has_pretrained_fc7 or (tower.trunk and self.backbone.pretrained)):
             rate, multiplier = rate * multiplier, 1.0  # Every layer is new.
+            decay *= 1 if tower.trunk else _FROZEN_DECAY
         with strategy.scope():
             keras.utils.set_random_seed(config.seed + 2)
             head, trunk = tower.head, tower.trunk
@@ -140,7 +147,7 @@ class Task:
             model = DomainAdapter(
                 _join(head, trunk),
                 terms,
-                weight_decay=config.weight_decay,
+                weight_decay=decay,
                 new_layers=("fc8",) if self.backbone.has_pretrained_fc7 else ("fc7", "fc8"),
                 new_layer_multiplier=multiplier,
                 classification_weight=classification_weight,
@@ -166,6 +173,17 @@ class Task:
         _join(tower.head, tower.trunk).set_weights(model.tower.get_weights())
         return tower
 
+    def fit_head_first(self, stage: str, terms: Callable[["Task"], Sequence[Term]]) -> Tower:
+        """Like `fit`, but pretrained weights are fine-tuned under a head that `terms` have trained on frozen features.
+
+        Use it for terms that are far from their minimum at the source-only head. CORAL on its confident logits is,
+        and would shrink them by wrecking the trunk's first layers.
+        """
+        start = None
+        if self.frozen and self.config.warm_start:
+            start = self.frozen.fit(f"{stage}_frozen", terms(self.frozen))
+        return self.fit(stage, terms(self), self.new_tower(like=start))
+
     def features(self, tower: Tower, role: Literal["source", "target"], which: np.ndarray | slice = _ALL) -> np.ndarray:
         """What the tower's head sees of a domain's rows, or of some of them."""
         if tower.trunk is None:
@@ -182,9 +200,14 @@ class Task:
         return Pair(self.features(self.baseline, "source"), self.features(self.baseline, "target"))
 
     @functools.cached_property
+    def baseline_logits(self) -> np.ndarray:
+        """For the target."""
+        return self.baseline.outputs(self.baseline_features.target)
+
+    @functools.cached_property
     def geometry(self) -> Geometry:
         source, target = self.baseline_features
-        return Geometry.of(source, self.labels, target, self.baseline.outputs(target))
+        return Geometry.of(source, self.labels, target, self.baseline_logits)
 
     @functools.cached_property
     def choice(self) -> Choice:
