@@ -13,8 +13,13 @@ from da_keras.terms import MMD, Batch, Term
 BITS = 64
 # Inner products of codes reach 64, where the sigmoid and the softmax have no gradient left.
 SCALE = 0.125
-_HASH_WEIGHT = 5.0
+# These codes have weaker gradients than logits do, and take larger weights at the same learning rate.
+_HASH_WEIGHT = 15.0
+_MMD_FACTOR = 5.0
+_MATCH_WEIGHT = 10.0
 _QUANTISATION_WEIGHT = 0.1
+# Codes near zero, as a classifier's fc8 gives at first, are a saddle of the hash loss.
+_START_FACTOR = 5.0
 
 
 def _similarities(a: Tensor, b: Tensor) -> Tensor:
@@ -22,13 +27,12 @@ def _similarities(a: Tensor, b: Tensor) -> Tensor:
 
 
 class SupervisedHash(Term):
-    """-log P(same class | codes) over the source's pairs, with equal weight on matching and other pairs."""
+    """-log P(same class | codes) over the source's pairs, of which the few that match weigh ten times as much."""
 
     def value(self, batch: Batch) -> Tensor:
         products = _similarities(batch.source["fc8"], batch.source["fc8"])
         same = ops.cast(ops.equal(ops.expand_dims(batch.labels, 1), batch.labels), "float32")
-        matching = ops.sum(same * ops.softplus(-products)) / ops.sum(same)
-        return (matching + ops.sum((1 - same) * ops.softplus(products)) / ops.maximum(ops.sum(1 - same), 1)) / 2
+        return ops.mean(_MATCH_WEIGHT * same * ops.softplus(-products) + (1 - same) * ops.softplus(products))
 
 
 class Quantisation(Term):
@@ -57,9 +61,12 @@ def run(task: Task) -> Tower:
         SupervisedHash(_HASH_WEIGHT, name="supervised_hash"),
         Quantisation(_QUANTISATION_WEIGHT, task.ramp_steps, name="quantisation"),
         HashEntropy(task.num_classes, task.config.entropy_weight, task.ramp_steps),
-        *(MMD(layer, task.config.mmd_weight, task.ramp_steps) for layer in ("fc7", "fc8")),
+        *(MMD(layer, _MMD_FACTOR * task.config.mmd_weight, task.ramp_steps) for layer in ("fc7", "fc8")),
     ]
-    hasher = task.fit("dah", terms, task.new_tower(BITS), classification_weight=0)
+    hasher = task.new_tower(BITS)
+    kernel = hasher.head.get_layer("fc8").kernel
+    kernel.assign(_START_FACTOR * kernel)
+    task.fit("dah", terms, hasher, classification_weight=0)
     rows = exemplars.choose(task.labels, task.num_classes)
     codes = np.tanh(hasher.outputs(task.features(hasher, "source"))[rows.ravel()])
     features = keras.Input(hasher.head.input_shape[1:])

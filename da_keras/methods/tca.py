@@ -7,6 +7,7 @@ from da_keras.methods import exemplars
 from da_keras.methods.task import Task, Tower
 
 _MU = 1.0
+_PER_CLASS = 2
 
 
 def transfer_components(source: np.ndarray, target: np.ndarray, count: int, mu: float) -> np.ndarray:
@@ -15,23 +16,21 @@ def transfer_components(source: np.ndarray, target: np.ndarray, count: int, mu: 
     With X = USV', every useful W is UA, and KW = (XVS) A. So the problem is solved exactly on the columns of
     XVS, without an n x n matrix. W is scaled so that W'(KLK + mu I)W = I.
     """
-    both = np.concatenate([source, target])
-    _, singular, rows = scipy.linalg.svd(both, full_matrices=False)
-    basis = rows.T * singular
-    mapped = both @ basis
-    gap = mapped[: len(source)].mean(axis=0) - mapped[len(source) :].mean(axis=0)
-    mapped -= mapped.mean(axis=0)
+    squares, vectors = scipy.linalg.eigh(source.T @ source + target.T @ target, driver="evd")
+    useful = squares >= 1e-12 * squares[-1]
+    basis = vectors[:, useful] * np.sqrt(squares[useful])
+    gap = (source.mean(axis=0) - target.mean(axis=0)) @ basis
+    total = (source.sum(axis=0) + target.sum(axis=0)) @ basis
+    scatter = np.diag(squares[useful] ** 2) - np.outer(total, total) / (len(source) + len(target))
     rank = len(gap)
     leading = max(rank - count, 0), rank - 1
-    _, vectors = scipy.linalg.eigh(mapped.T @ mapped, np.outer(gap, gap) + mu * np.eye(rank), subset_by_index=leading)
+    _, vectors = scipy.linalg.eigh(scatter, np.outer(gap, gap) + mu * np.eye(rank), subset_by_index=leading)
     return basis @ vectors[:, ::-1]
 
 
 def run(task: Task) -> Tower:
     source, target = map(exemplars.sample, task.inputs)
     mean = np.concatenate([source, target]).mean(axis=0)
-    projection = transfer_components(source - mean, target - mean, task.num_classes, _MU)
-    # The paper's constraint W'KHKW = I gives every component the same variance.
-    spread = ((np.concatenate([source, target]) - mean) @ projection).std(axis=0)
-    useful = spread >= 1e-8 * spread.max()
-    return exemplars.nearest_neighbour(task, mean, projection[:, useful] / np.maximum(spread[useful], 1e-30))
+    projection = transfer_components(source - mean, target - mean, _PER_CLASS * task.num_classes, _MU)
+    # Directions of unit length keep the features' own distances. Equal variances would amplify the last, noisy ones.
+    return exemplars.nearest_neighbour(task, mean, projection / np.maximum(np.linalg.norm(projection, axis=0), 1e-30))

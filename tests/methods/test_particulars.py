@@ -103,7 +103,7 @@ def test_mcc():
 def test_dah():
     source, target = np.tanh(SOURCE["fc8"]), np.tanh(TARGET["fc8"])
     likely, same = expit(dah.SCALE * source @ source.T), LABELS[:, None] == LABELS
-    expected = -(np.log(likely[same]).mean() + np.log(1 - likely[~same]).mean()) / 2
+    expected = -(10 * np.log(likely[same]).sum() + np.log(1 - likely[~same]).sum()) / same.size
     assert float(dah.SupervisedHash().value(batch())) == pytest.approx(expected, rel=1e-5)
     assert float(dah.Quantisation().value(batch())) == pytest.approx(
         np.square(source - np.sign(source)).mean(), rel=1e-5
