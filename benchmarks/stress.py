@@ -18,6 +18,7 @@ from benchmarks import stress_cases
 from da_keras import cli, files, scoring
 from da_keras.config import Config
 from da_keras.selection.choice import Rules, choose
+from da_keras.selection.geometry import Geometry
 
 
 def _ablations() -> dict[str, Rules]:
@@ -41,6 +42,7 @@ def _ablations() -> dict[str, Rules]:
 
 def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ablate: bool) -> dict[str, Any]:
     from da_keras import experiment
+    from da_keras.methods.task import Pair
     from da_keras.reproduction.runner import share_baseline
     from da_keras.training import devices, loop
 
@@ -59,8 +61,17 @@ def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ab
     if ablate and not case.endswith("unseen"):
         row = {entry.digest: i for i, entry in enumerate(target.unlabelled)}
         rows = [row[entry.digest] for entry in scored.entries]
-        labels = {name: choose(task.geometry, rules).beliefs.argmax(axis=1) for name, rules in _ablations().items()}
-        record["ablation"] = {name: 100 * float(np.mean(found[rows] == truth)) for name, found in labels.items()}
+        choices = {name: choose(task.geometry, rules) for name, rules in _ablations().items()}
+        geometry = Geometry.of(task.inputs.source, task.labels, task.inputs.target, task.baseline_logits, whitening=0)
+        choices["No whitening"] = choose(geometry, Rules())
+        if config.backbone.startswith("dinov2"):
+            halves = Pair(*(x[:, : x.shape[1] // 2] for x in task.inputs))
+            class_token = dataclasses.replace(task, inputs=halves)
+            share_baseline(class_token, source, baselines)
+            choices["No patch tokens"] = class_token.choice
+        record["ablation"] = {
+            name: 100 * float(np.mean(each.beliefs.argmax(axis=1)[rows] == truth)) for name, each in choices.items()
+        }
     return record
 
 
@@ -83,7 +94,8 @@ def tabulate(records: dict[str, dict[str, Any]]) -> str:
     header = ["Case", "Images", "Accuracy", "Gain", "Calibration error", "Accuracy at 80% coverage"]
     text = markdown(header, [*rows, ["Mean", "", *cells(scores.mean(axis=0))]])
     if ablated := [record for record in records.values() if "ablation" in record]:
-        gains = {name: [r["ablation"][name] - r["source_only"]["accuracy"] for r in ablated] for name in _ablations()}
+        names = ablated[0]["ablation"]
+        gains = {name: [r["ablation"][name] - r["source_only"]["accuracy"] for r in ablated] for name in names}
         rows = [[name, f"{np.mean(values):+.1f}", f"{min(values):+.1f}"] for name, values in gains.items()]
         text += "\n" + markdown(["Pseudo-labels from", "Mean gain", "Worst"], rows)
     return text

@@ -63,15 +63,13 @@ def prepare(
 
 def solve(task: Task) -> tuple[Result, Result]:
     """Trains the source-only baseline and the configured method, and returns them in that order."""
-    features = task.baseline_features.target
-    logits = task.baseline.outputs(features)
-    baseline = Result(task.baseline, features, 1.0, softmax(logits, axis=1))
+    baseline = Result(task.baseline, task.baseline_features.target, 1.0, softmax(task.baseline_logits, axis=1))
     tower = METHODS[task.config.method].run(task)
     if tower.head is task.baseline.head:
         return baseline, dataclasses.replace(baseline, tower=tower)
     features = task.features(tower, "target")
     logits = tower.outputs(features)
-    studied = logits[: len(task.geometry.target)]
-    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.geometry)
+    studied = logits[: len(task.choice.beliefs)]
+    accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.choice.beliefs, task.geometry)
     temperature = calibration.temperature(studied, accuracy)
     return baseline, Result(tower, features, temperature, softmax(logits / temperature, axis=1))

@@ -34,7 +34,9 @@ def _spec(dataset: str, initial: str) -> str:
 def share_baseline(task: Task, source: domain.Domain, baselines: dict[str, Tower]) -> None:
     """Trains a frozen source-only model once for all targets and methods, on which it does not depend."""
     if not task.config.finetune:
-        key = files.fingerprint([source.hashes(), {**task.config.model_settings(), "method": None}])
+        key = files.fingerprint(
+            [source.hashes(), task.inputs.source.shape, {**task.config.model_settings(), "method": None}]
+        )
         if key not in baselines:
             baselines[key] = task.baseline
         task.baseline = baselines[key]

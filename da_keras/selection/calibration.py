@@ -1,7 +1,7 @@
 """Sets a classifier's temperature on the target without its labels.
 
-Adapting makes a model sure of its mistakes. So its accuracy is estimated from classifiers that did not learn from the
-target, and its mean confidence is made to match.
+Adapting makes a model sure of its mistakes. So its accuracy is estimated from simpler models that cannot learn
+single images by heart, and its mean confidence is made to match.
 """
 
 import numpy as np
@@ -14,15 +14,15 @@ _MOST = 0.995
 _LOG_TEMPERATURE_RANGE = (-4.0, 4.0)
 
 
-def estimated_accuracy(labels: np.ndarray, geometry: Geometry) -> float:
-    """The mean of two estimates for these labels of the geometry's target.
+def estimated_accuracy(labels: np.ndarray, beliefs: np.ndarray, geometry: Geometry) -> float:
+    """The larger of two estimates for these labels of the geometry's target, since each is too modest in some cases.
 
-    One is source-only's mean confidence. The other is how often the nearest of the source's class means, once the
-    target's offset is removed, gives the same label.
+    One is the mean probability that `beliefs` give to the labels. The other is how often the nearest of the source's
+    class means, once the target's offset is removed, gives the same label.
     """
-    confidence = softmax(geometry.logits, axis=1).max(axis=1).mean()
+    belief = np.take_along_axis(beliefs, labels[:, None], axis=1).mean()
     agreement = np.mean(geometry.cosines(labels).argmax(axis=1) == labels)
-    return min(float(confidence + agreement) / 2, _MOST)
+    return min(float(max(belief, agreement)), _MOST)
 
 
 def temperature(logits: np.ndarray, accuracy: float) -> float:

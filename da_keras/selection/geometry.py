@@ -14,6 +14,7 @@ MAX_TARGET_ROWS = 20_000
 _ROWS_FOR_AXES = 4000
 _ROWS_FOR_PAIRS = 300
 _DIMENSIONS = 256
+_LEAST_SPREAD = 0.05
 _NEIGHBOURS = 15
 _BLOCK = 512
 
@@ -51,11 +52,18 @@ class Geometry:
     logits: np.ndarray
 
     @classmethod
-    def of(cls, source: np.ndarray, labels: np.ndarray, target: np.ndarray, logits: np.ndarray) -> "Geometry":
+    def of(
+        cls, source: np.ndarray, labels: np.ndarray, target: np.ndarray, logits: np.ndarray, whitening: float = 0.4
+    ) -> "Geometry":
+        """Projects on the principal axes, each divided by its spread to the power `whitening`.
+
+        The weaker axes are those that part similar classes, and full whitening would drown them in noise.
+        """
         samples = source[:_ROWS_FOR_AXES], target[:_ROWS_FOR_AXES]
         centre = (samples[0].mean(axis=0) + samples[1].mean(axis=0)) / 2
         both = np.concatenate(samples) - centre
-        axes = randomized_svd(both, min(_DIMENSIONS, *both.shape), n_iter=2, random_state=0)[2].T
+        _, spreads, rows = randomized_svd(both, min(_DIMENSIONS, *both.shape), n_iter=2, random_state=0)
+        axes = rows.T * np.maximum(spreads / (spreads[0] or 1), _LEAST_SPREAD) ** -whitening
 
         def project(x: np.ndarray) -> np.ndarray:
             return np.concatenate([unit((x[i : i + _BLOCK] - centre) @ axes) for i in range(0, len(x), _BLOCK)])

@@ -78,3 +78,13 @@ def test_the_temperature_sets_the_mean_confidence():
         0.7, abs=1e-3
     )
     assert np.isfinite([calibration.temperature(logits, 0.01), calibration.temperature(0 * logits, 0.9)]).all()
+
+
+def test_the_estimated_accuracy_is_near_the_real_one():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "spread": 1.3})
+    logits = LogisticRegression(C=0.02).fit(xs, ys).decision_function(xt).astype("f")
+    space = geometry.Geometry.of(xs, ys, xt, logits)
+    beliefs = choose(space, Rules()).beliefs
+    labels = beliefs.argmax(axis=1)
+    assert calibration.estimated_accuracy(labels, beliefs, space) == pytest.approx(np.mean(labels == yt), abs=0.1)
+    assert calibration.estimated_accuracy((labels + 1) % 10, beliefs, space) < 0.1
