@@ -28,6 +28,11 @@ def mean_and_deviation(values: Sequence[float]) -> str:
     return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
 
 
+def with_mean(by_task: dict[str, list[float]]) -> list[list[float]]:
+    """Each task's accuracies by seed, and then each seed's mean over the tasks."""
+    return [*by_task.values(), np.mean(list(by_task.values()), axis=0).tolist()]
+
+
 def write(folder: Path, dataset: str, setting: str, results: Accuracies) -> str:
     """Writes `<dataset>.md`, `.tex` and `.csv`, and returns the Markdown. Deviations are over seeds."""
     tasks, all_tasks = list(next(iter(results.values()))), TASKS[dataset].split()
@@ -35,7 +40,7 @@ def write(folder: Path, dataset: str, setting: str, results: Accuracies) -> str:
     rows: list[list[str]] = []
     records: list[tuple[str, ...]] = []
     for method, by_task in results.items():
-        values = [*by_task.values(), np.mean(list(by_task.values()), axis=0).tolist()]
+        values = with_mean(by_task)
         rows.append([f"{method} ({setting})", *map(mean_and_deviation, values)])
         for column, seeds in zip(columns, values, strict=True):
             deviation = f"{np.std(seeds, ddof=1):.2f}" if len(seeds) > 1 else ""
