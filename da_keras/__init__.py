@@ -4,15 +4,9 @@ Names are imported on first use, so that the commands can check their flags befo
 """
 
 import importlib
-import os
-import platform
 from typing import Any
 
 __version__ = "0.2.0"
-
-# By itself TensorFlow uses oneDNN's kernels only on processors with VNNI. They are the quicker ones on AVX2 as well.
-if platform.machine() == "x86_64":
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 _HOMES = {
     "adapt": "job",
