@@ -3,7 +3,6 @@
 python -m benchmarks.stress --data_dir=data/
 """
 
-import contextlib
 import dataclasses
 import json
 import time
@@ -14,6 +13,7 @@ import numpy as np
 from absl import flags
 from scipy.special import softmax
 
+import da_keras
 from benchmarks import stress_cases
 from da_keras import cli, files, scoring
 from da_keras.config import Config
@@ -34,7 +34,7 @@ def _ablations() -> dict[str, Rules]:
         "No self-training": in_both(rounds=0),
         "No belief in class shares": Rules(needed_fit=np.inf),
         "Class shares always believed": Rules(needed_fit=-np.inf, images_per_class=0, caution=0),
-        "No vote for the cautious candidate": Rules(caution=0),
+        "No votes beside the believed shares": Rules(caution=0),
         "No test for a shift": Rules(familiar=np.inf),
         "No guards for small targets and close calls": Rules(least_images=0, least_per_class=0, lead=0),
     }
@@ -50,9 +50,9 @@ def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ab
     trainer = loop.Trainer(devices.discover())
     task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer)
     share_baseline(task, source, baselines)
-    start = time.perf_counter()
+    start = time.process_time()
     choice = task.choice
-    record: dict[str, Any] = {"seconds_to_choose": time.perf_counter() - start, "choice": choice.record}
+    record: dict[str, Any] = {"seconds_to_choose": time.process_time() - start, "choice": choice.record}
     features = experiment.prepare(config, source.labelled, scored.entries, classes, trainer).inputs.target
     truth = np.array([classes.index[entry.label or ""] for entry in scored.entries])
     for name, result in zip(("source_only", "adapted"), experiment.solve(task), strict=True):
@@ -75,30 +75,33 @@ def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ab
     return record
 
 
-def tabulate(records: dict[str, dict[str, Any]]) -> str:
+def tabulate(records: dict[str, list[dict[str, Any]]]) -> str:
+    """The means over each case's seeds, and the worst seed's gain."""
     from da_keras.reproduction.tables import markdown
 
-    keys = ("accuracy", "calibration_error", "accuracy_at_80_coverage")
-    scores = np.array(
-        [[[r[name][key] for name in ("source_only", "adapted")] for key in keys] for r in records.values()]
-    )
+    def scores(seeds: list[dict[str, Any]]) -> np.ndarray:
+        keys = ("accuracy", "calibration_error", "accuracy_at_80_coverage")
+        return np.array([[[r[name][key] for name in ("source_only", "adapted")] for key in keys] for r in seeds])
 
-    def cells(row: np.ndarray) -> list[str]:
-        pairs = [f"{before:.1f} → {after:.1f}" for before, after in row]
-        return [pairs[0], f"{row[0, 1] - row[0, 0]:+.1f}", *pairs[1:]]
+    def cells(seeds: list[dict[str, Any]]) -> list[str]:
+        values = scores(seeds)
+        gains = values[:, 0, 1] - values[:, 0, 0]
+        pairs = [f"{before:.1f} → {after:.1f}" for before, after in values.mean(axis=0)]
+        return [pairs[0], f"{gains.mean():+.1f}", f"{gains.min():+.1f}", *pairs[1:]]
 
+    every = [record for seeds in records.values() for record in seeds]
     rows = [
-        [f"`{case}`", str(r["adapted"]["images"]), *cells(row)]
-        for (case, r), row in zip(records.items(), scores, strict=True)
+        [f"`{case}`", f"{np.mean([r['adapted']['images'] for r in seeds]):.0f}", *cells(seeds)]
+        for case, seeds in records.items()
     ]
-    header = ["Case", "Images", "Accuracy", "Gain", "Calibration error", "Accuracy at 80% coverage"]
-    text = markdown(header, [*rows, ["Mean", "", *cells(scores.mean(axis=0))]])
-    if ablated := [record for record in records.values() if "ablation" in record]:
+    header = ["Case", "Images", "Accuracy", "Gain", "Worst seed", "Calibration error", "Accuracy at 80% coverage"]
+    text = markdown(header, [*rows, ["All", "", *cells(every)]])
+    if ablated := [record for record in every if "ablation" in record]:
         names = ablated[0]["ablation"]
         gains = {name: [r["ablation"][name] - r["source_only"]["accuracy"] for r in ablated] for name in names}
         rows = [[name, f"{np.mean(values):+.1f}", f"{min(values):+.1f}"] for name, values in gains.items()]
         text += "\n" + markdown(["Pseudo-labels from", "Mean gain", "Worst"], rows)
-    return text
+    return text + f"\nChoosing took at most {max(r['seconds_to_choose'] for r in every):.0f} seconds of CPU time.\n"
 
 
 def main() -> None:
@@ -107,25 +110,25 @@ def main() -> None:
     cli.start_tensorflow()
     from da_keras import defaults
 
-    config = defaults.resolve(config)
     baselines: dict[str, Any] = {}
+
+    def record(case: str, seed: int, ablate: bool) -> dict[str, Any]:
+        seeded = defaults.resolve(dataclasses.replace(config, seed=seed))
+        name = files.fingerprint([da_keras.__version__, case, seeded.model_settings(), ablate])[:24]
+        if not (path := Path(values.output_dir, f"{name}.json")).exists():
+            files.write_json(path, measure(case, Path(config.data_dir), seeded, baselines, ablate))
+        return json.loads(path.read_text())
+
     for part in values.parts:
-        records = {}
-        for case in stress_cases.CASES[part]:
-            path = Path(
-                values.output_dir, files.fingerprint([case, config.model_settings(), values.ablation])[:24] + ".json"
-            )
-            with contextlib.suppress(FileNotFoundError):
-                records[case] = json.loads(path.read_text())
-            if case not in records:
-                records[case] = measure(case, Path(config.data_dir), config, baselines, values.ablation)
-                files.write_json(path, records[case])
-        print(f"{part}, {config.method} on {config.backbone}, seed {config.seed}\n\n{tabulate(records)}", flush=True)
+        ablated = values.seed[0] if values.ablation and part == "development" else None
+        records = {case: [record(case, s, s == ablated) for s in values.seed] for case in stress_cases.CASES[part]}
+        print(f"{part}, {config.method} on {config.backbone}, seeds {values.seed}\n\n{tabulate(records)}", flush=True)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("parts", list(stress_cases.CASES), list(stress_cases.CASES), "Which cases to run.")
-    flags.DEFINE_boolean("ablation", False, "Also score auto's pseudo-labels with one part left out at a time.")
+    flags.DEFINE_multi_integer("seed", [0, 1, 2], "Of training and of the subsets. Repeat it for several.", 0)
+    flags.DEFINE_boolean("ablation", False, "Leave out each part of auto, on the development cases' first seed.")
     flags.DEFINE_string("output_dir", "runs/stress", "For each case's result, so that the command resumes.")
-    cli.define_flags("data_dir", "cache_dir", "backbone", "method", "seed")
+    cli.define_flags("data_dir", "cache_dir", "backbone", "method")
     cli.run(main)

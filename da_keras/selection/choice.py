@@ -32,7 +32,7 @@ class Rules:
         familiar: the `novelty.familiarity` from which the target counts as not shifted.
         needed_fit: the least `_fit` of a labelling with enforced shares, relative to the cautious one's, for those
             shares to be believed.
-        caution: scales the vote that the cautious candidate keeps beside believed ones.
+        caution: scales the votes that source-only and the cautious candidate keep beside believed ones.
         images_per_class: the least target images per class for that test to mean anything.
         least_images, least_per_class: below these, in all and per class that is present, source-only stays.
         lead: by which source-only must favour a cluster's label for the cautious candidate to unify it.
@@ -118,7 +118,8 @@ def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) ->
     # Wrong shares do most harm where source-only is sure of itself, and right ones help most where it is not.
     confidence = float(options["source_only"].max(axis=1).mean())
     doubt = rules.caution * confidence**2 * float(np.clip((1 - best) / _FIT_UNIT, 0, 1.5))
-    votes = {"unknown_shares": doubt, **dict.fromkeys(believed, 1 / len(believed))}
+    # The cautious candidate can merge classes that are all there, so source-only breaks its tie with the bold ones.
+    votes = {"source_only": doubt, "unknown_shares": 0.6 * doubt, **dict.fromkeys(believed, 1 / len(believed))}
     return votes, f"{test}, so those shares served as a guide. The more fit is lost, the less weight they get."
 
 
@@ -143,4 +144,5 @@ def choose(geometry: Geometry, rules: Rules) -> Choice:
     agreement = _neighbour_agreement(geometry, beliefs.argmax(axis=1))
     enough = len(beliefs) >= rules.images_per_class * beliefs.shape[1]
     convincing = enough and agreement >= max(_CONVINCING_AGREEMENT, rows[0]["neighbour_agreement"] + 0.01)
-    return Choice(beliefs, "source_only" not in votes, {"reason": reason, "candidates": rows, "convincing": convincing})
+    adapt = set(votes) != {"source_only"}
+    return Choice(beliefs, adapt, {"reason": reason, "candidates": rows, "convincing": convincing})
