@@ -7,7 +7,7 @@ import numpy as np
 
 import da_keras
 from benchmarks.speed.timing import CLASSES, answer, seconds
-from da_keras import cli
+from da_keras import cli, files
 from da_keras.config import NO_WEIGHTS, Config
 
 
@@ -17,7 +17,7 @@ def features(backbone: str, paths: list[str]) -> dict[str, float]:
     from da_keras.data.entry import Entry
 
     extract = extraction.extractor(Backbone(Config(backbone=backbone)))
-    entries = [Entry(path, Path(path), None) for path in paths]
+    entries = [Entry(path, Path(path), digest=files.sha256(Path(path))) for path in paths]
     list(extract(entries[:4]))
     return {"seconds": seconds(lambda: list(extract(entries)))}
 

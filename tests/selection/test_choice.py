@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 
 from da_keras.methods import auto
-from da_keras.selection import calibration, geometry, novelty
+from da_keras.selection import calibration, candidates, geometry, novelty
 from da_keras.selection.choice import Rules, choose
 from tests import helpers
 
@@ -88,3 +88,13 @@ def test_the_estimated_accuracy_is_near_the_real_one():
     labels = beliefs.argmax(axis=1)
     assert calibration.estimated_accuracy(labels, beliefs, space) == pytest.approx(np.mean(labels == yt), abs=0.1)
     assert calibration.estimated_accuracy((labels + 1) % 10, beliefs, space) < 0.1
+
+
+def test_in_doubt_source_only_outvotes_a_cautious_candidate_that_merges_classes(monkeypatch):
+    xs, ys, xt, yt = helpers.clusters(0, **HARD)
+    truth, merged = (np.eye(10)[labels] * 0.9 + 0.01 for labels in (yt, np.maximum(yt, 1)))
+    monkeypatch.setattr(candidates, "label", lambda _, shares, recipe: truth if recipe.balance > 0 else merged)
+    monkeypatch.setattr("da_keras.selection.choice._fit", lambda _, beliefs: 0.9 if beliefs is truth else 1.0)
+    choice = choose(geometry.Geometry.of(xs, ys, xt, np.log(truth).astype("f")), Rules())
+    assert choice.adapt
+    np.testing.assert_array_equal(choice.beliefs.argmax(axis=1), yt)
