@@ -59,6 +59,7 @@ class Config:
     align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
     ramp: float = _setting(1.0, "The share of the steps over which adaptation terms rise to their weights.")
     precision: str = _setting("auto", "For fine-tuning: auto, float32, mixed_bfloat16 or mixed_float16.")
+    exact_features: bool = _setting(False, "Extract frozen features in float32 even where bfloat16 is quicker.")
     xla: bool | None = _setting(None, "Compile the training step with XLA. Default: on a single GPU.")
 
     def __post_init__(self) -> None:

@@ -7,6 +7,6 @@ class UserError(ValueError):
     """Something that the user can mend: a flag, a path, a file, a full disk."""
 
 
-def brief(error: BaseException, width: int = 300) -> str:
-    """A library's message on one line of at most `width` characters, to quote in ours."""
-    return textwrap.shorten(str(error), width)
+def brief(error: BaseException) -> str:
+    """A library's message on one short line, to quote in ours."""
+    return textwrap.shorten(str(error), 300)

@@ -73,3 +73,28 @@ def solve(task: Task) -> tuple[Result, Result]:
     accuracy = calibration.estimated_accuracy(studied.argmax(axis=1), task.choice.beliefs, task.geometry)
     temperature = calibration.temperature(studied, accuracy)
     return baseline, Result(tower, features, temperature, softmax(logits / temperature, axis=1))
+
+
+def _margins(logits: np.ndarray, top_two: np.ndarray) -> np.ndarray:
+    second, first = np.take_along_axis(logits, top_two, axis=1).T
+    return first - second
+
+
+def settle_close_calls(task: Task, result: Result, target: Sequence[Entry]) -> Result:
+    """Predicts again from float32 features where bfloat16 may have changed a label, so that the exports agree.
+
+    It starts with the narrowest margins, and stops at those wider than the largest change that it has seen.
+    """
+    if result.tower.trunk or not extraction.is_rounded(task.backbone):
+        return result
+    logits, read = result.tower.outputs(result.features), extraction.exact_reader(task.backbone)
+    top_two = np.argpartition(logits, -2, axis=1)[:, -2:]
+    margins, largest_change = _margins(logits, top_two), 0.0
+    order = np.argsort(margins, kind="stable")
+    for start in range(0, len(order), extraction.BATCH):
+        close = order[start : start + extraction.BATCH]
+        if start and margins[close[0]] > largest_change:
+            break
+        logits[close] = result.tower.outputs(read([target[row] for row in close]))
+        largest_change = max(largest_change, np.abs(_margins(logits[close], top_two[close]) - margins[close]).max())
+    return dataclasses.replace(result, probabilities=softmax(logits / result.temperature, axis=1))

@@ -80,8 +80,13 @@ def run(config: Config) -> dict[str, Any] | None:
                 run_directory.claim(folder, record, config)
                 _write_skipped(folder, source, target)
             cluster.any(False)
-            results = Results(task, classes, target, *experiment.solve(task))
+            baseline, adapted = experiment.solve(task)
             if cluster.is_chief:
+                adapted = experiment.settle_close_calls(task, adapted, target.unlabelled)
+                # A model that was not adapted must not differ from its baseline in any label.
+                results = Results(
+                    task, classes, target, adapted if adapted.tower.head is baseline.tower.head else baseline, adapted
+                )
                 model = _write_results(folder, results, record["data"], findings)
         if cluster.is_chief:
             files.remove(folder / "checkpoints")

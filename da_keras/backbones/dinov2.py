@@ -31,20 +31,17 @@ def _embed(x: KerasTensor, width: int) -> KerasTensor:
 def _attention(x: KerasTensor, name: str) -> KerasTensor:
     tokens, width = x.shape[1:]
 
-    def heads(part: str, order: tuple[int, int, int]) -> KerasTensor:
+    def heads(part: str) -> KerasTensor:
         y = layers.Dense(width, name=f"{name}-{part}")(x)
-        return layers.Permute(order)(layers.Reshape((tokens, width // _HEAD_WIDTH, _HEAD_WIDTH))(y))
+        return layers.Permute((2, 1, 3))(layers.Reshape((tokens, width // _HEAD_WIDTH, _HEAD_WIDTH))(y))
 
-    query = layers.Rescaling(_HEAD_WIDTH**-0.5)(heads("query", (2, 1, 3)))
-    weights = ops.softmax(ops.matmul(query, heads("key", (2, 3, 1))))
-    y = layers.Permute((2, 1, 3))(ops.matmul(weights, heads("value", (2, 1, 3))))
+    weights = ops.softmax(ops.matmul(heads("query") * _HEAD_WIDTH**-0.5, ops.transpose(heads("key"), (0, 1, 3, 2))))
+    y = layers.Permute((2, 1, 3))(ops.matmul(weights, heads("value")))
     return layers.Dense(width, name=f"{name}-merge")(layers.Reshape((tokens, width))(y))
 
 
 def _mlp(x: KerasTensor, name: str) -> KerasTensor:
-    y = layers.Dense(4 * x.shape[-1], name=f"{name}-expand")(x)
-    # Keras's own GELU emits Erfc, which ONNX lacks.
-    y = y * (ops.erf(y / 2**0.5) + 1.0) * 0.5
+    y = layers.Dense(4 * x.shape[-1], activation="gelu", name=f"{name}-expand")(x)
     return layers.Dense(x.shape[-1], name=f"{name}-reduce")(y)
 
 

@@ -3,14 +3,23 @@
 import logging
 import os
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import keras
+import numpy as np
 import onnx
 import onnxruntime
 import tensorflow as tf
 
 OPSET = 18
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """GELU needs Erfc, which ONNX lacks."""
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], graph.make_node("Erf", list(node.input)).output[0]])
 
 
 def convert(model: keras.Model) -> onnx.ModelProto:
@@ -31,7 +40,9 @@ def convert(model: keras.Model) -> onnx.ModelProto:
     ]
     # Without this variable it also copies the whole graph before each of its passes.
     with mock.patch.dict(os.environ, TF2ONNX_CATCH_ERRORS="false"):
-        proto, _ = tf2onnx.convert.from_function(tf.function(forward, autograph=False), signature, OPSET)
+        proto, _ = tf2onnx.convert.from_function(
+            tf.function(forward, autograph=False), signature, OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+        )
     del proto.graph.input[1:]
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(w.numpy(), name) for name, w in kernels.items())
     return proto

@@ -124,7 +124,9 @@ def to_png(pixels: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def as_jpeg_or_png(path: Path) -> bytes:
-    """The file's own bytes if it has one of these two formats, and otherwise its picture as a PNG."""
+def as_jpeg_or_png(path: Path, pixels: np.ndarray | None = None) -> bytes:
+    """The file's own bytes if it has one of these two formats, and otherwise its picture, or `pixels`, as a PNG."""
     data = path.read_bytes()
-    return data if data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE)) else to_png(decode(data))
+    if data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE)):
+        return data
+    return to_png(decode(data) if pixels is None else pixels)

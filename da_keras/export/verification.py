@@ -28,8 +28,8 @@ class Reference:
         for path in paths:
             image = decode(path, keras.metadata["side"])
             step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_FILE_PIXELS)))
-            self.images.append(image[::step, ::step].copy())
-            self.contents.append(to_png(self.images[-1]) if step > 1 else as_jpeg_or_png(path))
+            self.images.append(np.ascontiguousarray(image[::step, ::step]))
+            self.contents.append(to_png(self.images[-1]) if step > 1 else as_jpeg_or_png(path, image))
         self.batches = [image[None] for image in self.images]
         # A batch of two that is not square shows that the batch and both sides are dynamic.
         small = np.asarray(Image.fromarray(self.images[0]).resize((97, 61)))

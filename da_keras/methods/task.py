@@ -25,7 +25,7 @@ _IMAGES_AT_ONCE = 32
 _ROWS_AT_ONCE = 1024
 _ROWS_FOR_MOMENTS = 20_000
 _ALL = slice(None)
-# Frozen features are never augmented, so a new head needs this much more weight decay not to overfit the source.
+# Frozen features are never augmented, so a new head gets this much more weight decay.
 _FROZEN_DECAY = 10
 
 

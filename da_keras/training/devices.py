@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from da_keras.backbones import bfloat16
 from da_keras.errors import UserError
 
 
@@ -68,8 +68,7 @@ def fastest_precision() -> str:
     if gpus := tf.config.get_visible_devices("GPU"):
         capability = min(tf.config.experimental.get_device_details(g).get("compute_capability", (0, 0)) for g in gpus)
         return "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16" if capability >= (7, 0) else "float32"
-    cpuinfo = Path("/proc/cpuinfo")
-    return "mixed_bfloat16" if cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text() else "float32"
+    return "mixed_bfloat16" if bfloat16.supported() else "float32"
 
 
 def working_copy(model: keras.Model, precision: str) -> keras.Model:

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from da_keras import Config, UserError
-from da_keras.backbones import onnx_graph, winograd
+from da_keras.backbones import bfloat16, onnx_graph, winograd
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.presets import PRESETS
 from da_keras.backbones.weights import WebFile
@@ -90,3 +90,21 @@ def test_winograd_equals_the_convolution(side):
     np.testing.assert_allclose(
         onnx_graph.open_session(graph.SerializeToString()).run(None, {"x": x})[0], model(x), atol=1e-4
     )
+
+
+needs_bfloat16 = pytest.mark.skipif(not bfloat16.supported(), reason="This processor has no bfloat16.")
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("name", ["resnet18", "dinov2_small"])
+def test_bfloat16_stays_near_timm_or_transformers(name):
+    found, expected = bfloat16.forward(Backbone(Config(backbone=name)).new_trunk())(picture()[0]), np.load(REFERENCES)
+    assert np.linalg.norm(found - expected[name]) < 0.03 * np.linalg.norm(expected[name])
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(("name", "size"), [("alexnet", 67), ("vgg16", 32), ("small_cnn", 16)])
+def test_bfloat16_stays_near_float32(name, size):
+    trunk = Backbone(Config(backbone=name, weights="none", image_size=size)).new_trunk()
+    image = picture()[:, :size, :size]
+    assert np.linalg.norm(bfloat16.forward(trunk)(image[0]) - trunk(image)) < 0.03 * np.linalg.norm(trunk(image))
