@@ -6,7 +6,7 @@ Names are imported on first use, so that the commands can check their flags befo
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "adapt": "job",

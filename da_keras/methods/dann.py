@@ -1,6 +1,7 @@
 """Domain-adversarial training (Ganin and Lempitsky, 2015): fc7 learns to fool a domain classifier."""
 
 import keras
+import tensorflow as tf
 from keras import layers, ops
 
 from da_keras.losses import Tensor
@@ -8,6 +9,8 @@ from da_keras.methods.task import Task, Tower
 from da_keras.terms import Batch, Term, ramp
 
 _HIDDEN = 256
+_RATE = 0.3
+_DECAY = 0.02
 
 
 def reverse_gradient(x: Tensor, strength: Tensor) -> Tensor:
@@ -25,12 +28,23 @@ class DomainConfusion(Term):
     def factor(self, step: Tensor | None) -> Tensor:
         return self.weight
 
-    def value(self, batch: Batch) -> Tensor:
-        strength = ramp(batch.step, self.ramp_steps)
-        source, target = (
-            self.discriminator(reverse_gradient(x["fc7"], strength)) for x in (batch.source, batch.target)
-        )
+    def _cross_entropy(self, source: Tensor, target: Tensor) -> Tensor:
+        source, target = self.discriminator(source), self.discriminator(target)
         return (ops.mean(ops.softplus(-source)) + ops.mean(ops.softplus(target))) / 2
+
+    def _catch_up(self, source: Tensor, target: Tensor) -> None:
+        """One step of plain SGD. Against a classifier that lags behind them, the features circle and never settle."""
+        with tf.GradientTape() as tape:
+            loss = self._cross_entropy(ops.stop_gradient(source), ops.stop_gradient(target))
+        weights = self.discriminator.trainable_weights
+        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            weight.assign(weight - _RATE * (gradient + _DECAY * weight))
+
+    def value(self, batch: Batch) -> Tensor:
+        features = batch.source["fc7"], batch.target["fc7"]
+        if batch.step is not None:
+            self._catch_up(*features)
+        return self._cross_entropy(*(reverse_gradient(x, ramp(batch.step, self.ramp_steps)) for x in features))
 
 
 def run(task: Task) -> Tower:
