@@ -64,6 +64,9 @@ def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ab
         choices = {name: choose(task.geometry, rules) for name, rules in _ablations().items()}
         geometry = Geometry.of(task.inputs.source, task.labels, task.inputs.target, task.baseline_logits, whitening=0)
         choices["No whitening"] = choose(geometry, Rules())
+        plain = dataclasses.replace(task.geometry)
+        vars(plain)["agreeing_graph"] = plain.graph
+        choices["No weakening of links where source-only disagrees"] = choose(plain, Rules())
         if config.backbone.startswith("dinov2"):
             halves = Pair(*(x[:, : x.shape[1] // 2] for x in task.inputs))
             class_token = dataclasses.replace(task, inputs=halves)

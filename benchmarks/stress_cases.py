@@ -45,6 +45,24 @@ CASES = {
         "cartoon>photo:full",
         "webcam10>caltech:tail",
         "webcam10>caltech:images100",
+        "amazon>webcam:classes20",
+        "amazon>webcam:tail",
+        "amazon>webcam:images100",
+        "webcam>amazon:images60",
+        "webcam>amazon:images150",
+        "cartoon>photo:classes2",
+        "cartoon>photo:classes3",
+        "cartoon>photo:classes5",
+        "cartoon>photo:tail",
+        "cartoon>photo:dominant",
+        "cartoon>photo:images50",
+        "cartoon>photo:images100",
+        "photo>cartoon:classes2",
+        "photo>cartoon:classes5",
+        "photo>cartoon:tail",
+        "photo>cartoon:dominant",
+        "photo>cartoon:images30",
+        "photo>cartoon:images100",
         "webcam>amazon:unseen",
     ),
     "confirmation": (
@@ -60,10 +78,12 @@ CASES = {
         "amazon10>caltech:images100",
         "amazon10>caltech:foreign",
         "caltech>caltech:half",
-        "cartoon>photo:classes5",
         "amazon10>caltech:edges",
         "webcam10>caltech:blur",
         "amazon10>caltech:dark",
+        "caltech>amazon10:dominant",
+        "cartoon>photo:dark",
+        "photo>cartoon:blur",
     ),
 }
 _FOLDERS = {
@@ -74,7 +94,7 @@ _FOLDERS = {
 }
 # Office-Caltech's names for Office-31's classes.
 _RENAMED = {"laptop": "laptop_computer"}
-_SHIFTED_IMAGES = {"webcam": 400, "caltech": 200}
+_SHIFTED_IMAGES = {"webcam": 400, "caltech": 200, "photo": 200, "cartoon": 200}
 
 
 def _subset(entries: Sequence[Entry], kind: str, rng: np.random.Generator) -> list[Entry]:

@@ -17,8 +17,7 @@ class Recipe:
     """How a candidate is made.
 
     Attributes:
-        balance: above 0, how firmly the class shares are pulled toward the expected ones (1 would enforce them);
-            below 0, how much the classes that are already frequent are favoured.
+        balance: how firmly the class shares are pulled toward the expected ones, from 0 (not) to 1 (enforced).
         source_weight: of the source against the target in the class means and their shared covariance.
         sharpness: the power to which beliefs are raised before they weigh an image in a class mean.
         loyalty: the weight of source-only's logits in every round.
@@ -43,9 +42,7 @@ def _normalise(x: np.ndarray) -> np.ndarray:
 
 
 def _reweigh(p: np.ndarray, expected: np.ndarray, balance: float) -> np.ndarray:
-    """Scales each class's column: by unbalanced Sinkhorn steps toward `expected`, or by its own share."""
-    if balance <= 0:
-        return _normalise(p * (p.mean(axis=0) / expected + 0.01) ** -balance)
+    """Scales each class's column by unbalanced Sinkhorn steps toward `expected`."""
     factors = np.ones_like(expected)
     for _ in range(_BALANCING_STEPS):
         factors = (expected * len(p) / (p.T @ (1 / (p @ factors)) + 1e-9)) ** balance
@@ -77,7 +74,7 @@ def _discriminant_cosines(geometry: Geometry, moments: np.ndarray, beliefs: np.n
 
 def label(geometry: Geometry, expected: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Class probabilities for the target's rows. `expected` holds the shares that `recipe.balance` refers to."""
-    links = recipe.smoothing * geometry.graph
+    links = recipe.smoothing * geometry.agreeing_graph
     totals = 1 + links.sum(axis=1)[:, None]
     moments = geometry.source.T @ geometry.source / len(geometry.source)
 

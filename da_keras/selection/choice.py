@@ -18,7 +18,7 @@ _DESCRIPTIONS = {
 }
 _CONVINCING_AGREEMENT = 0.75
 _FIT_UNIT = 0.04
-_CAUTIOUS = Recipe(balance=-0.3, source_weight=2.0, sharpness=4, loyalty=0.3, rounds=6)
+_CAUTIOUS = Recipe(balance=0, source_weight=10.0, sharpness=4, loyalty=0.2, rounds=1, smoothing=0.3)
 _BOLD = Recipe(balance=0.7, source_weight=0.3, sharpness=2, loyalty=0.1, rounds=10, smoothing=0.4, scale=12)
 
 
@@ -42,11 +42,11 @@ class Rules:
     bold: Recipe = _BOLD
     familiar: float = 0.75
     needed_fit: float = 0.86
-    caution: float = 1.0
+    caution: float = 0.8
     images_per_class: int = 5
     least_images: int = 20
     least_per_class: float = 3.0
-    lead: float = 1.5
+    lead: float = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,9 +117,8 @@ def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) ->
         return {"unknown_shares": 1}, f"{test}, so some classes seem rare or absent, and no shares were assumed."
     # Wrong shares do most harm where source-only is sure of itself, and right ones help most where it is not.
     confidence = float(options["source_only"].max(axis=1).mean())
-    doubt = rules.caution * confidence**2 * float(np.clip((1 - best) / _FIT_UNIT, 0, 1.5))
-    # The cautious candidate can merge classes that are all there, so source-only breaks its tie with the bold ones.
-    votes = {"source_only": doubt, "unknown_shares": 0.6 * doubt, **dict.fromkeys(believed, 1 / len(believed))}
+    doubt = rules.caution * confidence**3 * float(np.clip((1 - best) / _FIT_UNIT, 0, 1.5))
+    votes = {"source_only": doubt, "unknown_shares": doubt, **dict.fromkeys(believed, 1 / len(believed))}
     return votes, f"{test}, so those shares served as a guide. The more fit is lost, the less weight they get."
 
 

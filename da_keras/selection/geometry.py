@@ -111,3 +111,14 @@ class Geometry:
             (weights.ravel(), rows.ravel(), rows.shape[1] * np.arange(size + 1)), (size, size)
         )
         return links.minimum(links.T)
+
+    @functools.cached_property
+    def agreeing_graph(self) -> scipy.sparse.csr_array:
+        """`graph` with each link weakened by how much source-only's predictions differ at its ends.
+
+        In an unfamiliar style all images look alike, and smoothing over the plain graph would merge whole classes.
+        """
+        links, roots = self.graph.tocoo(), np.sqrt(scipy.special.softmax(self.logits / 2, axis=1))
+        blocks = (slice(i, i + _BLOCK) for i in range(0, links.nnz + 1, _BLOCK))
+        overlap = np.concatenate([(roots[links.row[b]] * roots[links.col[b]]).sum(axis=1) for b in blocks])
+        return scipy.sparse.csr_array((links.data * overlap**4, links.coords), links.shape)

@@ -54,6 +54,15 @@ def test_the_gain_reaches_one_classifier_and_unseen_images(monkeypatch):
     assert after >= before + 0.05
 
 
+def test_links_between_images_that_source_only_tells_apart_carry_little():
+    xs, ys, xt, yt = helpers.clusters(0, classes=4, per_class=6, spread=1.5)
+    space = geometry.Geometry.of(xs, ys, xt, 12 * np.eye(4, dtype="f")[yt])
+    plain, agreeing, same = space.graph.toarray(), space.agreeing_graph.toarray(), yt[:, None] == yt
+    assert plain[~same].sum() > 0
+    np.testing.assert_allclose(agreeing[same], plain[same], rtol=1e-4)
+    assert agreeing[~same].sum() < 1e-3 * plain[~same].sum()
+
+
 def test_features_without_information_do_not_break_it():
     constant = np.ones((60, 5), "f")
     choice = choose(geometry.Geometry.of(constant, np.arange(60) % 2, constant, np.zeros((60, 2), "f")), Rules())
