@@ -41,10 +41,11 @@ def alexnet_step(batch_size: int) -> dict[str, float]:
     task = Task(config, backbone, loop.Trainer(devices.discover()), Pair(images, images), labels, CLASSES)
     model = task.adapter(task.new_tower(), mde.terms(task))
     step, batches = task.trainer.step_function(model, bool(config.xla)), task.trainer.iterator(task.batches(), 0, 100)
-    outputs = [{name: tf.random.normal((batch_size, x.shape[1])) for name, x in model.tower.output.items()}] * 2
+    widths = {name: x.shape[1] for name, x in model.tower.output.items()}
+    outputs = [{name: tf.random.normal((batch_size, width)) for name, width in widths.items()} for _ in range(2)]
 
     @tf.function
-    def terms(source: dict[str, tf.Tensor], target: dict[str, tf.Tensor]) -> list[dict[str, tf.Tensor]]:
+    def terms(source: dict[str, tf.Tensor], target: dict[str, tf.Tensor]) -> list[tf.Tensor]:
         batch = Batch(source, target, None, None, None, None)
         return tf.gradients(sum(term.value(batch) for term in model.terms), tf.nest.flatten([source, target]))
 

@@ -15,10 +15,12 @@ _WEIGHTED_LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7", "
 def _local_response_norm(x: KerasTensor) -> KerasTensor:
     """x / (1 + alpha * mean of the squares of five neighbouring channels)^0.75."""
     # Scaling before squaring keeps float16 from overflowing.
-    squares = ops.square(layers.Rescaling((_LRN_ALPHA / _LRN_SIZE) ** 0.5)(x))
-    squares = ops.pad(squares, [[0, 0], [0, 0], [0, 0], [_LRN_SIZE // 2] * 2])
-    total = layers.Add()([squares[:, :, :, i : i + x.shape[-1]] for i in range(_LRN_SIZE)])
-    root = ops.rsqrt(layers.Rescaling(1.0, 1.0)(total))
+    squares = ops.square(x * (_LRN_ALPHA / _LRN_SIZE) ** 0.5)
+    # One product is far quicker to differentiate than five slices, and integers take on the precision of `x`.
+    channels = np.arange(x.shape[-1])
+    band = (np.abs(channels[:, None] - channels) <= _LRN_SIZE // 2).astype(np.uint8)
+    total = layers.Reshape(x.shape[1:])(ops.matmul(layers.Reshape((-1, len(band)))(squares), band))
+    root = ops.rsqrt(total + 1.0)
     return layers.Multiply()([x, root, ops.sqrt(root)])
 
 
