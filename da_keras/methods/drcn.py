@@ -8,7 +8,7 @@ from da_keras.methods.task import Task, Tower
 from da_keras.terms import Batch, Term
 
 _MAX_SIDE = 64
-_WEIGHT = 10.0
+_WEIGHT = 1.0
 
 
 class Reconstruction(Term):
