@@ -36,6 +36,7 @@ def _ablations() -> dict[str, Rules]:
         "Class shares always believed": Rules(needed_fit=-np.inf, images_per_class=0, caution=0),
         "No votes beside the believed shares": Rules(caution=0),
         "No test for a shift": Rules(familiar=np.inf),
+        "No test for faint classes": Rules(least_correlation=-np.inf),
         "No guards for small targets and close calls": Rules(least_images=0, least_per_class=0, lead=0),
     }
 

@@ -63,6 +63,10 @@ CASES = {
         "photo>cartoon:dominant",
         "photo>cartoon:images30",
         "photo>cartoon:images100",
+        "photo>cartoon:edges",
+        "photo>cartoon:blur",
+        "photo>cartoon:dark",
+        "cartoon>photo:blur",
         "webcam>amazon:unseen",
     ),
     "confirmation": (
@@ -83,7 +87,8 @@ CASES = {
         "amazon10>caltech:dark",
         "caltech>amazon10:dominant",
         "cartoon>photo:dark",
-        "photo>cartoon:blur",
+        "cartoon>photo:edges",
+        "caltech>amazon10:blur",
     ),
 }
 _FOLDERS = {
@@ -94,7 +99,7 @@ _FOLDERS = {
 }
 # Office-Caltech's names for Office-31's classes.
 _RENAMED = {"laptop": "laptop_computer"}
-_SHIFTED_IMAGES = {"webcam": 400, "caltech": 200, "photo": 200, "cartoon": 200}
+_SHIFTED_IMAGES = {"webcam": 400, "caltech": 200, "amazon10": 200, "photo": 200, "cartoon": 200}
 
 
 def _subset(entries: Sequence[Entry], kind: str, rng: np.random.Generator) -> list[Entry]:

@@ -36,6 +36,7 @@ class Rules:
         images_per_class: the least target images per class for that test to mean anything.
         least_images, least_per_class: below these, in all and per class that is present, source-only stays.
         lead: by which source-only must favour a cluster's label for the cautious candidate to unify it.
+        least_correlation: the `Geometry.correlation` that the cautious candidate's labels need to stand alone.
     """
 
     cautious: Recipe = _CAUTIOUS
@@ -47,6 +48,7 @@ class Rules:
     least_images: int = 20
     least_per_class: float = 3.0
     lead: float = 2.0
+    least_correlation: float = 0.135
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,19 @@ def _without_close_calls(beliefs: np.ndarray, source_only: np.ndarray, lead: flo
     return np.where(close[labels, None], source_only, beliefs)
 
 
+def _without_shares(
+    geometry: Geometry, rules: Rules, cautious: np.ndarray, reason: str
+) -> tuple[dict[str, float], str]:
+    """The votes when no class shares are believed.
+
+    After a shift that hides the classes, source-only gives whatever it cannot place to one of them. That looks like a
+    dominant class, and the cautious candidate would give it the rest too.
+    """
+    if geometry.correlation(cautious.argmax(axis=1)) >= rules.least_correlation:
+        return {"unknown_shares": 1}, reason
+    return {"source_only": 1}, f"{reason} Its classes are too faint to correct labels without known shares."
+
+
 def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) -> tuple[dict[str, float], str]:
     """Adds the candidates worth making to `options`, and returns their votes and the reason."""
     images, classes = geometry.logits.shape
@@ -102,7 +117,8 @@ def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) ->
     if images < rules.least_per_class * _effective_classes(cautious.argmax(axis=1)):
         return {"source_only": 1}, f"{shifted} It has too few images of each class for them to correct one another."
     if images < rules.images_per_class * classes:
-        return {"unknown_shares": 1}, f"{shifted} It is too small to test a belief about its class shares."
+        reason = f"{shifted} It is too small to test a belief about its class shares."
+        return _without_shares(geometry, rules, options["unknown_shares"], reason)
     cautious_fit, fits = max(_fit(geometry, cautious), 1e-6), {}
     like_source = np.bincount(geometry.labels) / len(geometry.labels)
     for name, shares in (("source_shares", like_source), ("equal_shares", equal)):
@@ -114,7 +130,8 @@ def _decide(geometry: Geometry, rules: Rules, options: dict[str, np.ndarray]) ->
     test = f"{shifted} Enforcing the source's or equal class shares keeps {min(best, 1):.0%} of its fit"
     believed = [name for name, fit in fits.items() if fit >= max(rules.needed_fit, best - _FIT_UNIT / 2)]
     if not believed:
-        return {"unknown_shares": 1}, f"{test}, so some classes seem rare or absent, and no shares were assumed."
+        reason = f"{test}, so some classes seem rare or absent, and no shares were assumed."
+        return _without_shares(geometry, rules, options["unknown_shares"], reason)
     # Wrong shares do most harm where source-only is sure of itself, and right ones help most where it is not.
     confidence = float(options["source_only"].max(axis=1).mean())
     doubt = rules.caution * confidence**3 * float(np.clip((1 - best) / _FIT_UNIT, 0, 1.5))

@@ -88,6 +88,11 @@ class Geometry:
         shares = np.bincount(labels, minlength=len(self.means)) / len(labels)
         return self.aligned(shares) @ unit(self.means - self.means.mean(axis=0)).T
 
+    def correlation(self, labels: np.ndarray) -> float:
+        """Between how the target's images vary and how the source's means of their labels do. Offsets do not count."""
+        images, means = (x - x.mean(axis=0) for x in (self.target, self.means[labels]))
+        return float(unit(images.ravel()) @ unit(means.ravel()))
+
     def _same_class_chance(self, similarities: np.ndarray) -> np.ndarray:
         """How often two source images that are this alike have one class."""
         points, labels = unit(self.source[:_ROWS_FOR_PAIRS] - self.means.mean(axis=0)), self.labels[:_ROWS_FOR_PAIRS]

@@ -44,6 +44,20 @@ def test_without_a_shift_or_enough_images_source_only_stays(options):
     assert (choice.adapt, weights, after) == (False, {"source_only": 1}, before)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_that_collects_faint_images_is_not_given_the_rest(seed):
+    rng = np.random.default_rng(seed)
+    means, ys, yt = np.eye(6, 120), np.arange(240) % 6, np.arange(180) % 6
+    xs = (means[ys] + 0.1 * rng.normal(size=(240, 120))).astype("f")
+    xt = (0.2 * means[yt] + 0.2 * means[0] + 0.1 * rng.normal(size=(180, 120))).astype("f")
+    space = geometry.Geometry.of(xs, ys, xt, 12 * xt[:, :6])
+    before = space.logits.argmax(axis=1)
+    unguarded, guarded = (choose(space, Rules(needed_fit=np.inf, **more)) for more in ({"least_correlation": -1}, {}))
+    assert np.mean(unguarded.beliefs.argmax(axis=1) == yt) < np.mean(before == yt) - 0.02
+    assert not guarded.adapt
+    np.testing.assert_array_equal(guarded.beliefs.argmax(axis=1), before)
+
+
 def test_the_gain_reaches_one_classifier_and_unseen_images(monkeypatch):
     monkeypatch.setattr(geometry, "MAX_TARGET_ROWS", 200)
     xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 2.2})
