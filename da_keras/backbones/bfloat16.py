@@ -28,7 +28,8 @@ def supported() -> bool:
 
 
 def _weights(layer: keras.Layer, norm: keras.Layer | None) -> tuple[np.ndarray, np.ndarray]:
-    kernel, bias, *_ = *layer.get_weights(), np.zeros(layer.kernel.shape[-1], np.float32)
+    kernel = layer.kernel.numpy()
+    bias = layer.bias.numpy() if layer.use_bias else np.zeros(kernel.shape[-1], np.float32)
     if norm:
         gamma, beta, mean, variance = norm.get_weights()
         scale = gamma / np.sqrt(variance + norm.epsilon)
