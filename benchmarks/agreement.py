@@ -8,14 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from da_keras import cli, files
+from da_keras import files
+from da_keras.runs import cli
 
 
 def main(run_dir: Path) -> None:
     cli.start_tensorflow()
+    from da_keras.classifier import runtimes
     from da_keras.data.decode import decode
-    from da_keras.export import runtimes
-    from da_keras.training.run_directory import read_record
+    from da_keras.runs.directory import read_record
 
     target, rows = Path(read_record(run_dir)["paths"]["target"]), list(files.read_csv(run_dir / "predictions.csv"))
     for name in ("saved_model", "model.onnx"):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from da_keras import cli
-from da_keras.config import Config
+from da_keras.runs import cli
+from da_keras.runs.config import Config
 
 _VARIANTS: dict[str, dict[str, Any]] = {
     "CORAL": {"mmd_weight": 0.0, "entropy_weight": 0.0},
@@ -26,7 +26,7 @@ _BATCHES = 5
 
 
 def accuracies(config: Config, seeds: list[int], folder: Path) -> str:
-    from da_keras.reproduction import runner, tables
+    from da_keras.runs.suite import runner, tables
 
     runs = [("None (`source_only`)", "source_only", config)]
     runs += [(name, "mde", dataclasses.replace(config, **changes)) for name, changes in _VARIANTS.items()]
@@ -42,15 +42,15 @@ def gradient_shares(config: Config) -> str:
     import tensorflow as tf
 
     from da_keras import defaults, experiment
-    from da_keras.data import domain
+    from da_keras.data import reading
     from da_keras.methods import mde
-    from da_keras.reproduction import tables
-    from da_keras.training import devices, loop
+    from da_keras.runs.suite import tables
+    from da_keras.training import devices, trainer
 
     config = defaults.resolve(dataclasses.replace(config, method="mde"))
-    source, classes = domain.read_source("tfds:office31/amazon", config)
-    target = domain.read_target("tfds:office31/webcam", classes, config)
-    task = experiment.prepare(config, source.labelled, target.unlabelled, classes, loop.Trainer(devices.discover()))
+    source, classes = reading.read_source("tfds:office31/amazon", config)
+    target = reading.read_target("tfds:office31/webcam", classes, config)
+    task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer.Trainer(devices.discover()))
     model = task.adapter(mde.run(task), mde.terms(task))
     weights = {"cross_entropy": 1.0, **{term.name: term.weight for term in model.terms}}
     norms = np.zeros(len(weights))

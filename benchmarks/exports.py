@@ -8,19 +8,20 @@ from pathlib import Path
 
 from absl import flags
 
-from da_keras import cli
-from da_keras.config import NO_WEIGHTS, Config
+from da_keras.runs import cli
+from da_keras.runs.config import NO_WEIGHTS, Config
 
 _CLASSES = 31
 _CALIBRATION_IMAGES = 4
 
 
 def measure(config: Config, images: list[Path], folder: Path, repeats: int) -> list[list[str]]:
-    from da_keras import classifier
     from da_keras.backbones.backbone import Backbone
+    from da_keras.classifier import model as classifier
+    from da_keras.classifier import runtimes
     from da_keras.data.classes import Classes
     from da_keras.data.decode import decode
-    from da_keras.export import onnx_model, publish, runtimes, saved_model, verification
+    from da_keras.export import onnx_model, publish, saved_model, verification
     from da_keras.methods.task import Tower
 
     backbone = Backbone(config)

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from da_keras import cli
+from da_keras.runs import cli
 
 SMALL_JOB = (
     "--source=tfds:printed_digits:train[:200]",
@@ -43,7 +43,7 @@ def train(folder: Path, flags: list[str], kill_after: float | None = None) -> fl
 
 
 def outcome(folder: Path) -> str:
-    from da_keras.classifier import load_classifier
+    from da_keras.classifier.model import load_classifier
 
     weights = b"".join(weight.tobytes() for weight in load_classifier(folder).model.get_weights())
     return hashlib.sha256(weights + (folder / "predictions.csv").read_bytes()).hexdigest()

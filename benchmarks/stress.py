@@ -15,8 +15,10 @@ from scipy.special import softmax
 
 import da_keras
 from benchmarks import stress_cases
-from da_keras import cli, files, scoring
-from da_keras.config import Config
+from da_keras import files
+from da_keras.evaluation import scoring
+from da_keras.runs import cli
+from da_keras.runs.config import Config
 from da_keras.selection.choice import Rules, choose
 from da_keras.selection.geometry import Geometry
 
@@ -44,11 +46,11 @@ def _ablations() -> dict[str, Rules]:
 def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ablate: bool) -> dict[str, Any]:
     from da_keras import experiment
     from da_keras.methods.task import Pair
-    from da_keras.reproduction.runner import share_baseline
-    from da_keras.training import devices, loop
+    from da_keras.runs.suite.runner import share_baseline
+    from da_keras.training import devices, trainer
 
     source, classes, target, scored = stress_cases.build(case, data, config)
-    trainer = loop.Trainer(devices.discover())
+    trainer = trainer.Trainer(devices.discover())
     task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer)
     share_baseline(task, source, baselines)
     start = time.process_time()
@@ -81,7 +83,7 @@ def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ab
 
 def tabulate(records: dict[str, list[dict[str, Any]]]) -> str:
     """The means over each case's seeds, and the worst seed's gain."""
-    from da_keras.reproduction.tables import markdown
+    from da_keras.runs.suite.tables import markdown
 
     def scores(seeds: list[dict[str, Any]]) -> np.ndarray:
         keys = ("accuracy", "calibration_error", "accuracy_at_80_coverage")

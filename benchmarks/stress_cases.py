@@ -12,11 +12,11 @@ import numpy as np
 
 from benchmarks import shifts
 from da_keras import files
-from da_keras.config import Config
-from da_keras.data import domain
+from da_keras.data import collection, reading
 from da_keras.data.classes import Classes
-from da_keras.data.domain import Domain
+from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
+from da_keras.runs.config import Config
 
 CASES = {
     "development": (
@@ -127,22 +127,22 @@ def _shifted(entries: Sequence[Entry], kind: str, config: Config) -> Sequence[En
             with files.atomic(path, sync=False) as temporary:
                 shifts.shift(entry.pixels(), kind, entry.digest).save(temporary, compress_level=1)
         made.append(Entry(entry.name, path, entry.label))
-    return domain.check(made, "target", config).entries
+    return collection.check(made, "target", config).entries
 
 
 @functools.cache
-def _read(folder: Path, config: Config) -> tuple[Domain, Classes]:
-    return domain.read_source(str(folder), config)
+def _read(folder: Path, config: Config) -> tuple[Collection, Classes]:
+    return reading.read_source(str(folder), config)
 
 
-def build(case: str, data: Path, config: Config) -> tuple[Domain, Classes, Domain, Domain]:
+def build(case: str, data: Path, config: Config) -> tuple[Collection, Classes, Collection, Collection]:
     """The source and its classes, the target to adapt on, and the target to score on."""
     names, _, kind = case.partition(":")
     source_name, _, target_name = names.partition(">")
     source, classes = _read(data / _FOLDERS[source_name], Config(cache_dir=config.cache_dir))
     entries: Sequence[Entry] = _read(data / _FOLDERS[target_name], Config(cache_dir=config.cache_dir))[0].labelled
     if kind == "half":
-        source, entries = Domain(entries[::2]), entries[1::2]
+        source, entries = Collection(entries[::2]), entries[1::2]
     elif kind in shifts.SHIFTS:
         entries = _shifted(entries[: _SHIFTED_IMAGES[target_name]], kind, config)
     entries = _subset(entries, kind, np.random.default_rng(config.seed))
@@ -154,4 +154,4 @@ def build(case: str, data: Path, config: Config) -> tuple[Domain, Classes, Domai
         ]
     entries.sort(key=lambda entry: entry.digest)
     adapt_on, score_on = (entries[::2], entries[1::2]) if kind == "unseen" else (entries, entries)
-    return source, classes, Domain(adapt_on), Domain([entry for entry in score_on if entry.label])
+    return source, classes, Collection(adapt_on), Collection([entry for entry in score_on if entry.label])

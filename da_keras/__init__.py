@@ -6,14 +6,13 @@ Names are imported on first use, so that the commands can check their flags befo
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
-    "adapt": "job",
-    "Config": "config",
+    "adapt": "runs.job",
     "DomainAdapter": "model",
     "interleave": "data.pipeline",
-    "load_classifier": "classifier",
+    "load_classifier": "classifier.model",
     "UserError": "errors",
 }
 _MODULES = ("losses", "terms")

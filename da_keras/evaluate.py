@@ -8,8 +8,8 @@ from pathlib import Path
 
 from absl import flags
 
-from da_keras import cli
 from da_keras.errors import UserError
+from da_keras.runs import cli
 
 
 def main() -> None:
@@ -19,9 +19,10 @@ def main() -> None:
     if values.output and output.exists():
         raise UserError(f"--output: {output} exists already.")
     cli.start_tensorflow()
-    from da_keras import files, inference
+    from da_keras import files
+    from da_keras.runs import inference
 
-    result = inference.evaluate(Path(values.model).expanduser(), values.images, cli.config_from_flags())
+    result = inference.evaluate(Path(values.model).expanduser(), values.images, cli.config_from_flags().places)
     print(f"Accuracy: {result['accuracy']:.2f}% on {result['images']} images")
     print(f"Mean accuracy per class: {result['mean_class_accuracy']:.2f}%")
     print(f"Calibration error: {result['calibration_error']:.2f} points")

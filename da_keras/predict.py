@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
-from da_keras import cli
+from da_keras.runs import cli
 
 
 def main() -> None:
@@ -15,11 +15,11 @@ def main() -> None:
     cli.require_paths(model=values.model, images=values.images)
     cli.require(output=values.output)
     cli.start_tensorflow()
-    from da_keras import inference
+    from da_keras.runs import inference
 
     output = Path(values.output).expanduser()
     labelled, unreadable = inference.predict(
-        Path(values.model).expanduser(), values.images, output, cli.config_from_flags()
+        Path(values.model).expanduser(), values.images, output, cli.config_from_flags().places
     )
     note = f", and {unreadable} unreadable files without a label" if unreadable else ""
     print(f"Wrote {output}: {labelled} images{note}.")

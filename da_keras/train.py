@@ -3,16 +3,16 @@
 python -m da_keras.train --source=catalogue/ --target=camera/ --run_dir=runs/camera
 """
 
-from da_keras import cli
+from da_keras.runs import cli
 
 
 def main() -> None:
     config = cli.config_from_flags()
     config.check_paths()
     cli.start_tensorflow()
-    from da_keras import job
+    from da_keras.runs import job
 
-    metrics = job.run(config)
+    metrics = job.adapt(**{"source": None, **cli.given_flags()})
     if metrics is None:
         return
     if metrics["target_accuracy"] is not None:

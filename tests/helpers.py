@@ -69,18 +69,41 @@ def clusters(seed, classes=4, per_class=30, shift=1.0, width=24, spread=0.6, tar
     return xs.astype("float32"), ys.astype("int32"), xt.astype("float32"), yt
 
 
-def task_on(xs, ys, xt, trainer=None, **settings):
-    """A task on ready-made features or pixels."""
-    from da_keras import defaults
-    from da_keras.backbones.backbone import Backbone
-    from da_keras.methods.task import Pair, Task
-    from da_keras.training import devices, loop
+def observations(xs, ys, xt, logits, **others):
+    """One source and one camera, with no labels given."""
+    from da_keras.selection.observations import Observations
+
+    plain = {"given": np.full(len(xt), -1), "origins": np.zeros(len(xs), int), "cameras": np.zeros(len(xt), int)}
+    return Observations(xs, ys, xt, logits, **{**plain, **others})
+
+
+def learner_on(xs, trainer=None, **settings):
+    """A learner for ready-made features or pixels."""
+    from da_keras.runs.config import Config
+    from da_keras.runs.plan import Plan
+    from da_keras.training import devices, heads
+    from da_keras.training.learner import Learner
+    from da_keras.training.recipe import Recipe
+    from da_keras.training.trainer import Trainer
 
     settings = {"backbone": "small_cnn", "finetune": xs.ndim == 4, "steps": 100, "batch_size": 32, **settings}
-    config = defaults.resolve(da_keras.Config(**settings))
-    return Task(
-        config, Backbone(config), trainer or loop.Trainer(devices.discover()), Pair(xs, xt), ys, int(ys.max()) + 1
+    plan = Plan.of(Config(**settings))
+    recipe, moments = (
+        Recipe.of(vars(plan.config), plan.backbone, len(xs)),
+        heads.Moments.of(xs) if xs.ndim == 2 else None,
     )
+    return Learner(recipe, plan.backbone, trainer or Trainer(devices.discover()), moments)
+
+
+def task_on(xs, ys, xt, **settings):
+    """A task on ready-made features, with its baseline trained and its target studied."""
+    from da_keras.data.pipeline import Inputs
+    from da_keras.methods.task import Task
+    from da_keras.selection.study import study
+
+    learner, inputs = learner_on(xs, **settings), Inputs(xs, ys, xt)
+    baseline = learner.fit("source_only", learner.new_tower(int(ys.max()) + 1), inputs)
+    return Task(inputs, learner, baseline, study(observations(xs, ys, xt, baseline.outputs(xt))))
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ import nbformat
 import pytest
 
 from da_keras.backbones.presets import PRESETS
-from da_keras.config import Config
 from da_keras.methods import METHODS
+from da_keras.runs.config import Config
 from tests import helpers
 
 

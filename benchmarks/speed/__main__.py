@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from da_keras import cli
+from da_keras.runs import cli
 
 _WORKS = ("resnet50", "dinov2_small", "alexnet_step", "cold_run")
 _SIDES: tuple[tuple[str, dict[str, bool]], ...] = (("ours", {}), ("peer", {"tuned": False}), ("peer", {"tuned": True}))

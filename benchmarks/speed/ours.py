@@ -7,14 +7,15 @@ import numpy as np
 
 import da_keras
 from benchmarks.speed.timing import CLASSES, answer, seconds
-from da_keras import cli, files
-from da_keras.config import NO_WEIGHTS, Config
+from da_keras import files
+from da_keras.runs import cli
+from da_keras.runs.config import NO_WEIGHTS, Config
 
 
 def features(backbone: str, paths: list[str]) -> dict[str, float]:
-    from da_keras.backbones import extraction
     from da_keras.backbones.backbone import Backbone
     from da_keras.data.entry import Entry
+    from da_keras.features import extraction
 
     extract = extraction.extractor(Backbone(Config(backbone=backbone)))
     entries = [Entry(path, Path(path), digest=files.sha256(Path(path))) for path in paths]
@@ -31,14 +32,14 @@ def alexnet_step(batch_size: int) -> dict[str, float]:
     from da_keras.methods import mde
     from da_keras.methods.task import Pair, Task
     from da_keras.terms import Batch
-    from da_keras.training import devices, loop
+    from da_keras.training import devices, trainer
 
     config = Config(method="mde", backbone="alexnet", weights=NO_WEIGHTS, batch_size=batch_size, warm_start=False)
     config = defaults.with_steps(defaults.resolve(config), batch_size)
     backbone, rng = Backbone(config), np.random.default_rng(0)
     images = rng.integers(0, 256, (batch_size, backbone.side, backbone.side, 3), np.uint8)
     labels = rng.integers(0, CLASSES, batch_size, np.int32)
-    task = Task(config, backbone, loop.Trainer(devices.discover()), Pair(images, images), labels, CLASSES)
+    task = Task(config, backbone, trainer.Trainer(devices.discover()), Pair(images, images), labels, CLASSES)
     model = task.adapter(task.new_tower(), mde.terms(task))
     step, batches = task.trainer.step_function(model, bool(config.xla)), task.trainer.iterator(task.batches(), 0, 100)
     widths = {name: x.shape[1] for name, x in model.tower.output.items()}

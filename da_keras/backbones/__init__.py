@@ -2,3 +2,5 @@
 
 They are made of Keras's own layers and `keras.ops` alone, so a saved classifier loads without this package.
 """
+
+NO_WEIGHTS = "none"

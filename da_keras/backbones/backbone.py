@@ -1,4 +1,4 @@
-"""A preset with its weights: the trunk, which can be frozen, and the head that follows it."""
+"""A preset with its weights: the trunk, which can be frozen."""
 
 import contextlib
 import functools
@@ -11,42 +11,67 @@ import numpy as np
 from keras import layers
 
 from da_keras import files
+from da_keras.backbones import NO_WEIGHTS
 from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS
 from da_keras.backbones.weights import Recording
-from da_keras.config import NO_WEIGHTS, Config
-from da_keras.downloads import DownloadError
-from da_keras.errors import UserError, brief
+from da_keras.data.downloads import DownloadError
+from da_keras.data.places import default_cache
+from da_keras.errors import UserError, brief, check_choice
 from da_keras.progress import some
 
-FC7_WIDTH = 256
 # Part of every cache key: raise it when the same weights and pixels start to give other features.
 _VERSION = 1
 
 
 class Backbone:
-    """The backbone that `config` names. Weights are fetched and read when they are first needed."""
+    """The backbone that the flags of these names describe. Weights are fetched and read when they are first needed."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.preset = PRESETS[config.backbone]
-        self.pretrained = config.weights != NO_WEIGHTS and bool(config.weights or self.preset.download)
-        self.size = config.image_size or self.preset.image_size
-        # Images are squashed to `side` and cropped to `size`: 256 and 224 by default.
-        self.margin = self.size // 14
+    def __init__(
+        self,
+        name: str,
+        weights: str = "",
+        image_size: int | None = None,
+        whole_frame: bool = True,
+        seed: int = 0,
+        cache: Path | None = None,
+    ) -> None:
+        check_choice("backbone", name, PRESETS)
+        self.name, self.weights, self.seed, self.cache = name, weights, seed, cache or default_cache()
+        self.preset = PRESETS[name]
+        self.pretrained = weights != NO_WEIGHTS and bool(weights or self.preset.download)
+        self.size = image_size or self.preset.image_size
+        # Images are squashed to `side`, of which the trunk sees the middle `size`.
+        self.margin = 0 if whole_frame else self.size // 14
         self.side = self.size + 2 * self.margin
+        self._check()
+
+    def _check(self) -> None:
+        if self.pretrained and not self.preset.convert:
+            raise UserError(f"--backbone={self.name} has no pretrained weights, so it takes no --weights.")
+        if self.has_pretrained_fc7 and self.size != self.preset.image_size:
+            raise UserError(f"Pretrained {self.name} needs --image_size={self.preset.image_size}.")
+        if self.size not in (sizes := self.preset.sizes):
+            step = f" in steps of {sizes.step}" if sizes.step > 1 else ""
+            raise UserError(f"--image_size of {self.name} must be from {sizes[0]} to {sizes[-1]}{step}.")
 
     @functools.cached_property
     def weights_id(self) -> str:
         """The checkpoint's SHA-256, or the seed of an untrained trunk."""
         if not self.pretrained:
-            return f"untrained, seed {self.config.seed}"
-        if self.config.weights or not self.preset.download:
-            return files.sha256(Path(self.config.weights))
+            return f"untrained, seed {self.seed}"
+        if self.weights or not self.preset.download:
+            return files.sha256(Path(self.weights))
         return self.preset.download.sha256
 
     def recipe(self) -> dict[str, Any]:
         """Everything besides the image that decides the trunk's features."""
-        recipe = {"version": _VERSION, "name": self.config.backbone, "size": self.size, "weights": self.weights_id}
+        recipe = {
+            "version": _VERSION,
+            "name": self.name,
+            "size": self.size,
+            "side": self.side,
+            "weights": self.weights_id,
+        }
         return recipe if self.pretrained else {**recipe, "keras": keras.__version__}
 
     def licence(self) -> str | None:
@@ -55,13 +80,13 @@ class Backbone:
 
     @functools.cached_property
     def _state(self) -> Mapping[str, np.ndarray]:
-        if self.config.weights or not self.preset.download:
-            return self.preset.read(Path(self.config.weights))
+        if self.weights or not self.preset.download:
+            return self.preset.read(Path(self.weights))
         try:
-            return self.preset.read(self.preset.download.fetch(self.config.cache))
+            return self.preset.read(self.preset.download.fetch(self.cache))
         except DownloadError as error:
             raise UserError(
-                f"Cannot get the weights of {self.config.backbone}: {error}. Fetch that file elsewhere and pass "
+                f"Cannot get the weights of {self.name}: {error}. Fetch that file elsewhere and pass "
                 "--weights=<file>, or pass --weights=none to train from scratch."
             ) from error
 
@@ -74,13 +99,11 @@ class Backbone:
         except Exception as error:  # A wrong file fails in its parser, on a name or on a shape.
             like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
             cause = f"{type(error).__name__}: {brief(error)}"
-            raise UserError(
-                f"--weights: {self.config.weights} is not a checkpoint of {self.config.backbone} ({cause}).{like}"
-            ) from error
+            raise UserError(f"--weights: {self.weights} is not a checkpoint of {self.name} ({cause}).{like}") from error
 
     def new_trunk(self) -> keras.Model:
         """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, D]`."""
-        keras.utils.set_random_seed(self.config.seed)
+        keras.utils.set_random_seed(self.seed)
         mean, std = np.array((self.preset.mean, self.preset.std) if self.pretrained else (IMAGENET_MEAN, IMAGENET_STD))
         images = keras.Input((self.size, self.size, 3))
         normalised = layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(images)
@@ -104,34 +127,11 @@ class Backbone:
         """One trunk for every use that does not train it."""
         return self.new_trunk()
 
-    def new_head(self, width: int, outputs: int, moments: tuple[np.ndarray, float] | None = None) -> keras.Model:
-        """Builds the model from features `[N, width]` to `{"fc7", "fc8"}`.
-
-        Args:
-            width: of the trunk's features.
-            outputs: of fc8.
-            moments: a mean to subtract from the features, and one variance to scale them by. A pretrained fc7
-                expects raw features, and does without.
-        """
-        keras.utils.set_random_seed(self.config.seed + 1)
-        x = features = keras.Input((width,))
-        if self.preset.own_fc7:
-            x = layers.Dropout(self.config.dropout, seed=self.config.seed + 1)(x)
-        elif moments:
-            scale = moments[1] ** -0.5
-            x = layers.Rescaling(scale, (-scale * moments[0]).tolist(), name="centre")(x)
-        # A small start leaves less random signal in fc7 for the alignment to match.
-        small = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
-        units, first = (4096, "glorot_uniform") if self.preset.own_fc7 else (FC7_WIDTH, small)
-        dense = layers.Dense(units, activation="relu", kernel_initializer=first, name="fc7")
-        fc7 = dense(x)
-        if self.has_pretrained_fc7 and self.preset.convert:
+    def load_fc7(self, dense: layers.Dense) -> None:
+        """Gives a head's fc7 the checkpoint's weights."""
+        if self.preset.convert:
             with self._loading():
                 dense.set_weights(self.preset.convert(dense, self._state))
-        start = keras.initializers.RandomNormal(stddev=0.01)
-        dropped = layers.Dropout(self.config.dropout, seed=self.config.seed + 2)(fc7)
-        fc8 = layers.Dense(outputs, kernel_initializer=start, name="fc8")(dropped)
-        return keras.Model(features, {"fc7": fc7, "fc8": fc8}, name="head")
 
     @property
     def has_pretrained_fc7(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 
 from da_keras import files
-from da_keras.downloads import DownloadError, download
+from da_keras.data.downloads import DownloadError, download
 from da_keras.errors import brief
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from da_keras import files
 from da_keras.data import folders
+from da_keras.data.downloads import DownloadError, download, unpack
 from da_keras.data.entry import Entry
-from da_keras.downloads import DownloadError, download, unpack
 from da_keras.errors import UserError
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar")

@@ -47,39 +47,55 @@ class _Order:
 
 
 @dataclasses.dataclass(frozen=True)
-class Batches:
-    """The batches of a run. Each is a function of the seed and the step, so resuming needs no saved iterator.
+class Inputs:
+    """What a tower is trained on.
 
     Attributes:
         source, target: features `[N, D]`, or uint8 images `[N, S, S, 3]`.
         labels: the source's class indices.
-        size: rows per domain and step, over all replicas.
-        crop: the side to which images are cropped at random.
-        flip: whether images are also mirrored at random.
-        beliefs: optional `[N, classes]` pseudo-labels for the target's first N rows. Only those are then drawn.
+        target_rows: the rows of the target to draw from. Default: all.
+        beliefs: pseudo-labels `[len(target_rows), classes]`.
     """
 
     source: np.ndarray
     labels: np.ndarray
     target: np.ndarray
+    target_rows: np.ndarray | None = None
+    beliefs: np.ndarray | None = None
+
+    @property
+    def drawn(self) -> np.ndarray:
+        return np.arange(len(self.target)) if self.target_rows is None else self.target_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """The batches of a run. Each is a function of the seed and the step, so resuming needs no saved iterator.
+
+    Attributes:
+        size: rows per domain and step, over all replicas.
+        crop: the side to which images are cropped at random.
+        flip: whether images are also mirrored at random.
+    """
+
+    inputs: Inputs
     size: int
     seed: int
     crop: int | None = None
     flip: bool = False
-    beliefs: np.ndarray | None = None
 
     def dataset(self, start: int, stop: int, replicas: int = 1, own: Sequence[int] = (0,)) -> tf.data.Dataset:
         """For each step, the shares of the replicas in `own`, as `((source, target), (labels[, beliefs]))`."""
-        share = self.size // replicas
-        targets = len(self.target if self.beliefs is None else self.beliefs)
-        orders = _Order(len(self.source), (self.seed, 0)), _Order(targets, (self.seed, 1))
-        # Each array with the domain whose rows index it.
-        arrays = [(self.source, 0), (self.target, 1), (self.labels, 0)]
-        if self.beliefs is not None:
-            arrays.append((self.beliefs, 1))
+        share, inputs, drawn = self.size // replicas, self.inputs, self.inputs.drawn
+        orders = _Order(len(inputs.source), (self.seed, 0)), _Order(len(drawn), (self.seed, 1))
+        # Each array with the rows that index it: of the source, of those drawn, or of the target.
+        arrays = [(inputs.source, 0), (inputs.target, 2), (inputs.labels, 0)]
+        if inputs.beliefs is not None:
+            arrays.append((inputs.beliefs, 1))
 
         def gather(position: np.ndarray) -> list[np.ndarray]:
             rows = [order.take(int(position), share) for order in orders]
+            rows.append(drawn[rows[1]])
             return [np.asarray(array[rows[domain]]) for array, domain in arrays]
 
         def load(index: tf.Tensor) -> Any:

@@ -1,19 +1,16 @@
 """A domain as one array, with a row of features or pixels per image."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
 from da_keras.progress import bar, threaded
 
 MEMORY_BUDGET = 2**30
-
-Extractor = Callable[[Iterable[Entry]], Iterator[np.ndarray]]
 
 
 @tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)], autograph=False)
@@ -54,24 +51,3 @@ def pixel_rows(entries: Sequence[Entry], side: int, folder: Path, role: str) -> 
         return np.rint(resize(entry.pixels(side), side)).astype(np.uint8)
 
     return stack(bar(threaded(load, entries), f"Decoding the {role}", len(entries)), len(entries), folder)
-
-
-def fill_cache(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], Extractor], role: str) -> None:
-    """Extracts and stores the missing features one by one, so that an interruption loses next to nothing."""
-    missing = [entry for entry in entries if cache.get(entry.digest) is None]
-    if missing:
-        features = bar(extractor()(missing), f"Features of the {role}", len(missing))
-        for entry, row in zip(missing, features, strict=True):
-            cache.put(entry.digest, row.astype("<f4").tobytes())
-
-
-def feature_rows(entries: Sequence[Entry], cache: Cache, extractor: Callable[[], Extractor], role: str) -> np.ndarray:
-    """The frozen trunk's features `[N, D]`. `extractor` is called only if some are missing from the cache."""
-    fill_cache(entries, cache, extractor, role)
-
-    def load(entry: Entry) -> np.ndarray:
-        data = cache.get(entry.digest)
-        # Someone may have cleared the cache meanwhile.
-        return next(extractor()([entry])) if data is None else np.frombuffer(data, "<f4")
-
-    return stack(map(load, entries), len(entries), cache.folder)

@@ -3,13 +3,13 @@
 import collections
 
 from da_keras.data.classes import Classes
-from da_keras.data.domain import Domain
+from da_keras.data.collection import Collection
 from da_keras.progress import some
 
 _VERY_SMALL = 5
 
 
-def summarise(source: Domain, target: Domain, classes: Classes) -> list[str]:
+def summarise(source: Collection, target: Collection, classes: Classes) -> list[str]:
     counts = collections.Counter(entry.label for entry in source.entries)
     labelled = sum(entry.label is not None for entry in target.entries)
     lines = [

@@ -11,24 +11,24 @@ import filelock
 import tensorflow_datasets as tfds
 
 from da_keras import files
-from da_keras.config import TFDS_PREFIX, Config
 from da_keras.data import benchmarks, builders  # noqa: F401  (importing registers the builders)
 from da_keras.data.decode import PNG_SIGNATURE
 from da_keras.data.entry import Entry
+from da_keras.data.places import TFDS_PREFIX, Places
 from da_keras.errors import UserError, brief
 from da_keras.progress import bar, log
 
 _INDEX = "index.json"
 
 
-def _builder(name: str, config: Config) -> tfds.core.DatasetBuilder:
+def _builder(name: str, places: Places) -> tfds.core.DatasetBuilder:
     # TFDS otherwise asks Google Cloud for metadata, even about a data set that is on disk.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     family, _, variant = name.partition("/")
     try:
         # `tfds.builder` would look for an unknown name on the network.
         kind = tfds.core.registered.imported_builder_cls(family)
-        return kind(config=variant or None, data_dir=os.environ.get("TFDS_DATA_DIR") or config.cache / "tfds")
+        return kind(config=variant or None, data_dir=os.environ.get("TFDS_DATA_DIR") or places.cache / "tfds")
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         raise UserError(f"TFDS has no data set {name}: {str(error).splitlines()[0]}") from error
 
@@ -84,7 +84,7 @@ def _read_back(folder: Path) -> list[Entry] | None:
     return [Entry(name, folder / name, label) for name, label, _ in index] if whole else None
 
 
-def read(spec: str, config: Config) -> list[Entry]:
+def read(spec: str, places: Places) -> list[Entry]:
     name, _, split = spec.removeprefix(TFDS_PREFIX).partition(":")
     family, _, domain = name.partition("/")
     split = split or "train"
@@ -93,10 +93,9 @@ def read(spec: str, config: Config) -> list[Entry]:
         if domain not in domains or split != "train":
             raise UserError(f"{spec}: write tfds:{family}/<domain>, with one of {', '.join(domains)}.")
         # These are the files that the builder reads. A stored copy of them could only go stale.
-        local = Path(config.data_dir) if config.data_dir else None
-        return benchmarks.read_domain(family, domain, local, config.cache / "downloads")
-    builder = _builder(name, config)
-    folder = config.cache / "tfds_images" / files.fingerprint([str(builder.data_dir), split])[:24]
+        return benchmarks.read_domain(family, domain, places.data_dir, places.cache / "downloads")
+    builder = _builder(name, places)
+    folder = places.cache / "tfds_images" / files.fingerprint([str(builder.data_dir), split])[:24]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if (entries := _read_back(folder)) is None:

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from da_keras.backbones import onnx_graph
-from da_keras.classifier import METADATA, Classifier
+from da_keras.classifier.metadata import METADATA
+from da_keras.classifier.model import Classifier
+from da_keras.features import onnx_graph
 
 
 def write(classifier: Classifier, path: Path) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from da_keras import files
-from da_keras.classifier import Classifier, load_classifier
+from da_keras.classifier import runtimes
+from da_keras.classifier.model import Classifier, load_classifier
 from da_keras.data.decode import decode
 from da_keras.errors import UserError
-from da_keras.export import onnx_model, runtimes, saved_model
+from da_keras.export import onnx_model, saved_model
 from da_keras.export.verification import Reference, latency_ms
 from da_keras.progress import bar, log
 
@@ -28,22 +29,22 @@ def size(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
-def published(run_dir: Path) -> dict[str, Any]:
+def published(model: Path, folder: Path) -> dict[str, Any]:
     """The manifest's entries for the exports of this run's model that are in place."""
     try:
-        manifest = json.loads((run_dir / "export" / "manifest.json").read_text(encoding="utf-8"))
+        manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         return {}
-    if manifest["model_sha256"] != files.sha256(run_dir / "model.keras"):
+    if manifest["model_sha256"] != files.sha256(model):
         return {}
-    return {name: entry for name, entry in manifest["exports"].items() if (run_dir / "export" / entry["path"]).exists()}
+    return {name: entry for name, entry in manifest["exports"].items() if (folder / entry["path"]).exists()}
 
 
-def _manifest(run_dir: Path, classifier: Classifier, exports: dict[str, Any]) -> dict[str, Any]:
+def _manifest(model: Path, classifier: Classifier, exports: dict[str, Any]) -> dict[str, Any]:
     metadata = classifier.metadata
     return {
         "format_version": metadata["format_version"],
-        "model_sha256": files.sha256(run_dir / "model.keras"),
+        "model_sha256": files.sha256(model),
         "class_names": metadata["class_names"],
         "backbone": metadata["backbone"],
         "input": {
@@ -75,7 +76,8 @@ def quantise(source: Path, path: Path, images: Sequence[Path]) -> dict[str, Any]
 
 
 def publish(
-    run_dir: Path,
+    model: Path,
+    folder: Path,
     formats: Sequence[str],
     images: Sequence[Path],
     *,
@@ -85,15 +87,15 @@ def publish(
     """Exports the run's classifier and returns the manifest. The caller holds the run's lock.
 
     Args:
-        run_dir: a finished run.
+        model: a finished run's `model.keras`.
+        folder: where its exports go.
         formats: among `saved_model` and `onnx`.
         images: readable target images in random order, of which at most `IMAGES_NEEDED` are used.
         int8: whether to add the int8 model. If it is refused, the other exports are published all the same.
         classifier: the content of `model.keras`, if it is in memory already.
     """
-    classifier = classifier or load_classifier(run_dir)
+    classifier = classifier or load_classifier(model)
     reference = Reference(runtimes.from_keras(classifier), images[:_VERIFIED_IMAGES])
-    folder = run_dir / "export"
     number = 1 + max((int(path.name) for path in runtimes.versions(folder / "saved_model")), default=0)
     plan = {"saved_model": (saved_model.write, f"saved_model/{number}"), "onnx": (onnx_model.write, "model.onnx")}
     exports: dict[str, dict[str, Any]] = {}
@@ -124,7 +126,7 @@ def publish(
         for entry in exports.values():
             (folder / entry["path"]).parent.mkdir(exist_ok=True)
             os.replace(stage / entry["path"], folder / entry["path"])
-    manifest = _manifest(run_dir, classifier, {**published(run_dir), **exports})
+    manifest = _manifest(model, classifier, {**published(model, folder), **exports})
     files.write_json(folder / "manifest.json", manifest)
     if refusal:
         raise UserError(f"{refusal} The float exports are published.")

@@ -7,7 +7,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from da_keras import files
-from da_keras.classifier import METADATA, Classifier
+from da_keras.classifier.metadata import METADATA
+from da_keras.classifier.model import Classifier
 from da_keras.export.graph_decoder import decode_and_resize
 
 BYTES_SIGNATURE = "serving_default"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from da_keras.classifier.runtimes import Runtime
 from da_keras.data.decode import as_jpeg_or_png, decode, to_png
 from da_keras.errors import UserError
-from da_keras.export.runtimes import Runtime
 
 PIXELS_TOLERANCE = 1e-3
 # The two decoders may round CMYK and transparency to neighbouring levels.

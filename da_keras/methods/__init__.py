@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable
 
 from da_keras.methods import auto, coral, dah, dan, dann, drcn, gfk, mcc, mde, rtn, source_only, tca
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
+from da_keras.training.tower import Tower
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,18 @@
-"""The default: choose pseudo-labels for the target without its labels, and teach them to one ordinary classifier."""
+"""The default: teach what the study believes about the target to one ordinary classifier."""
 
 import dataclasses
 
 import numpy as np
 
 from da_keras import losses
+from da_keras.data.pipeline import Inputs
 from da_keras.losses import Tensor
 from da_keras.methods import source_only
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
+from da_keras.selection.observations import Study
 from da_keras.terms import Batch, Term
+from da_keras.training.learner import Learner
+from da_keras.training.tower import Tower
 
 _WEIGHT = 2.0
 _SHARPNESS = 3
@@ -21,20 +25,19 @@ class PseudoLabels(Term):
         return losses.cross_entropy(batch.target["fc8"], batch.beliefs)
 
 
-def teach(task: Task, stage: str, start: Tower, beliefs: np.ndarray, *terms: Term) -> Tower:
-    """Goes on from `start` with the source's labels, the beliefs about the target's first rows, and any `terms`."""
-    sharp = beliefs**_SHARPNESS
+def teach(learner: Learner, stage: str, tower: Tower, inputs: Inputs, study: Study) -> Tower:
+    """Trains `tower` on the source's labels, and on the beliefs about those target images that are of some class."""
+    sharp = study.beliefs[study.known].astype(np.float64) ** _SHARPNESS
     sharp = (sharp / sharp.sum(axis=1, keepdims=True)).astype(np.float32)
-    terms = (PseudoLabels(_WEIGHT, name="pseudo_labels"), *terms)
-    return task.fit(stage, terms, task.new_tower(like=start), beliefs=sharp)
+    inputs = dataclasses.replace(inputs, target_rows=study.rows[study.known], beliefs=sharp)
+    return learner.fit(stage, tower, inputs, [PseudoLabels(_WEIGHT, name="pseudo_labels")])
 
 
 def run(task: Task) -> Tower:
-    choice = task.choice
-    if not choice.adapt:
-        tower = source_only.run(task)
-    else:
-        tower = teach(task.frozen or task, "auto", task.baseline, choice.beliefs)
-        if task.frozen:
-            tower = teach(task, "auto_finetuned", tower, choice.beliefs)
-    return dataclasses.replace(tower, choice=choice.record)
+    if not task.study.adapt:
+        return source_only.run(task)
+    start = task.baseline if task.recipe.warm_start else None
+    if task.frozen and start:
+        start = run(task.frozen)
+    stage = "auto_finetuned" if task.frozen else "auto"
+    return teach(task.learner, stage, task.new_tower(start), task.inputs, task.study)

@@ -7,8 +7,9 @@ from keras import layers, ops
 from da_keras import losses
 from da_keras.losses import Tensor
 from da_keras.methods import exemplars
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
 from da_keras.terms import MMD, Batch, Term
+from da_keras.training.tower import Tower
 
 BITS = 64
 # Inner products of codes reach 64, where the sigmoid and the softmax have no gradient left.
@@ -60,15 +61,15 @@ def run(task: Task) -> Tower:
     terms = [
         SupervisedHash(_HASH_WEIGHT, name="supervised_hash"),
         Quantisation(_QUANTISATION_WEIGHT, task.ramp_steps, name="quantisation"),
-        HashEntropy(task.num_classes, task.config.entropy_weight, task.ramp_steps),
-        *(MMD(layer, _MMD_FACTOR * task.config.mmd_weight, task.ramp_steps) for layer in ("fc7", "fc8")),
+        HashEntropy(task.num_classes, task.recipe.entropy_weight, task.ramp_steps),
+        *(MMD(layer, _MMD_FACTOR * task.recipe.mmd_weight, task.ramp_steps) for layer in ("fc7", "fc8")),
     ]
-    hasher = task.new_tower(BITS)
+    hasher = task.learner.new_tower(BITS)
     kernel = hasher.head.get_layer("fc8").kernel
     kernel.assign(_START_FACTOR * kernel)
     task.fit("dah", terms, hasher, classification_weight=0)
-    rows = exemplars.choose(task.labels, task.num_classes)
-    codes = np.tanh(hasher.outputs(task.features(hasher, "source"))[rows.ravel()])
+    rows = exemplars.choose(task.inputs.labels, task.num_classes)
+    codes = np.tanh(hasher.outputs(task.source_features(hasher))[rows.ravel()])
     features = keras.Input(hasher.head.input_shape[1:])
     outputs = hasher.head(features)
     products = exemplars.fixed_dense(ops.tanh(outputs["fc8"]), SCALE * codes.T, np.zeros(len(codes)))

@@ -5,8 +5,9 @@ import tensorflow as tf
 from keras import layers, ops
 
 from da_keras.losses import Tensor
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
 from da_keras.terms import Batch, Term, ramp
+from da_keras.training.tower import Tower
 
 _HIDDEN = 256
 _RATE = 0.3

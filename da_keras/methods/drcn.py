@@ -4,8 +4,9 @@ import keras
 from keras import layers, ops
 
 from da_keras.losses import Tensor
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
 from da_keras.terms import Batch, Term
+from da_keras.training.tower import Tower
 
 _MAX_SIDE = 64
 _WEIGHT = 1.0

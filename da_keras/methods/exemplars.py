@@ -4,22 +4,28 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from da_keras.methods.task import Task, Tower
+from da_keras.data.pipeline import Inputs
+from da_keras.data.sampling import sample
+from da_keras.methods.task import Task
+from da_keras.training.tower import Tower
 
 MAX_PER_CLASS = 200
 MAX_ROWS = 10_000
 
 
-def sample(rows: np.ndarray) -> np.ndarray:
-    """At most `MAX_ROWS` rows in float64. Rows are ordered by content digest, so the first ones are a random sample."""
-    return np.asarray(rows[:MAX_ROWS], np.float64)
+def samples(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """At most `MAX_ROWS` rows of each domain, in float64."""
+    source = inputs.source[sample(len(inputs.source), MAX_ROWS)]
+    return source.astype(np.float64), inputs.target[inputs.drawn[sample(len(inputs.drawn), MAX_ROWS)]].astype(
+        np.float64
+    )
 
 
 def choose(labels: np.ndarray, num_classes: int) -> np.ndarray:
     """Source rows `[classes, K]`. A class with fewer than K repeats its own."""
     members = [np.flatnonzero(labels == c) for c in range(num_classes)]
     count = min(MAX_PER_CLASS, max(map(len, members)))
-    return np.stack([np.resize(rows, count) for rows in members])
+    return np.stack([np.resize(rows[sample(len(rows), count)], count) for rows in members])
 
 
 def fixed_dense(x: keras.KerasTensor, kernel: np.ndarray, bias: np.ndarray) -> keras.KerasTensor:
@@ -31,7 +37,7 @@ def fixed_dense(x: keras.KerasTensor, kernel: np.ndarray, bias: np.ndarray) -> k
 
 def nearest_neighbour(task: Task, mean: np.ndarray, projection: np.ndarray) -> Tower:
     """1-NN on (x - mean) @ projection. A class's logit is minus the squared distance to its nearest example."""
-    rows = choose(task.labels, task.num_classes)
+    rows = choose(task.inputs.labels, task.num_classes)
     codes = (task.inputs.source[rows.ravel()] - mean) @ projection
     # A fixed spread gives the logits a usable scale whatever the projection's.
     scale = np.sqrt(10 / (np.square(codes).sum(axis=1).mean() or 1))

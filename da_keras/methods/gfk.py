@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from da_keras.methods import exemplars
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
+from da_keras.training.tower import Tower
 
 _DIMENSIONS = 64
 
@@ -28,7 +29,7 @@ def flow_factor(source_basis: np.ndarray, target_basis: np.ndarray) -> np.ndarra
 
 
 def run(task: Task) -> Tower:
-    domains = [exemplars.sample(rows) for rows in task.inputs]
+    domains = exemplars.samples(task.inputs)
     count = max(1, min(_DIMENSIONS, domains[0].shape[1] // 2, *(len(rows) - 1 for rows in domains)))
     bases = [randomized_svd(rows - rows.mean(axis=0), count, random_state=0)[2].T for rows in domains]
     return exemplars.nearest_neighbour(task, domains[0].mean(axis=0), flow_factor(*bases))

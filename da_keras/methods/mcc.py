@@ -3,8 +3,9 @@
 from keras import ops
 
 from da_keras.losses import Tensor
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
 from da_keras.terms import Batch, Term
+from da_keras.training.tower import Tower
 
 _TEMPERATURE = 2.5
 

@@ -5,8 +5,9 @@ from keras import layers, ops
 
 from da_keras import losses
 from da_keras.losses import Tensor
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
 from da_keras.terms import Batch, Entropy, Term
+from da_keras.training.tower import Tower
 
 
 class ResidualCrossEntropy(Term):
@@ -39,7 +40,7 @@ class FusedMMD(Term):
 def run(task: Task) -> Tower:
     terms = [
         ResidualCrossEntropy(name="residual_cross_entropy"),
-        FusedMMD(task.config.mmd_weight, task.ramp_steps, name="fused_mmd"),
-        Entropy(task.config.entropy_weight, task.ramp_steps),
+        FusedMMD(task.recipe.mmd_weight, task.ramp_steps, name="fused_mmd"),
+        Entropy(task.recipe.entropy_weight, task.ramp_steps),
     ]
     return task.fit("rtn", terms, classification_weight=0)

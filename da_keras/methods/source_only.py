@@ -1,6 +1,7 @@
 """No adaptation: the source's cross-entropy alone."""
 
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
+from da_keras.training.tower import Tower
 
 
 def run(task: Task) -> Tower:

@@ -4,7 +4,8 @@ import numpy as np
 import scipy.linalg
 
 from da_keras.methods import exemplars
-from da_keras.methods.task import Task, Tower
+from da_keras.methods.task import Task
+from da_keras.training.tower import Tower
 
 _MU = 1.0
 _PER_CLASS = 2
@@ -29,7 +30,7 @@ def transfer_components(source: np.ndarray, target: np.ndarray, count: int, mu: 
 
 
 def run(task: Task) -> Tower:
-    source, target = map(exemplars.sample, task.inputs)
+    source, target = exemplars.samples(task.inputs)
     mean = np.concatenate([source, target]).mean(axis=0)
     projection = transfer_components(source - mean, target - mean, _PER_CLASS * task.num_classes, _MU)
     # Directions of unit length keep the features' own distances. Equal variances would amplify the last, noisy ones.

@@ -9,6 +9,7 @@ from scipy.special import entr, softmax
 from da_keras.selection import candidates, novelty
 from da_keras.selection.candidates import Recipe
 from da_keras.selection.geometry import Geometry
+from da_keras.selection.observations import Observations
 
 _DESCRIPTIONS = {
     "source_only": "Source only: no adaptation",
@@ -162,3 +163,7 @@ def choose(geometry: Geometry, rules: Rules) -> Choice:
     convincing = enough and agreement >= max(_CONVINCING_AGREEMENT, rows[0]["neighbour_agreement"] + 0.01)
     adapt = set(votes) != {"source_only"}
     return Choice(beliefs, adapt, {"reason": reason, "candidates": rows, "convincing": convincing})
+
+
+def infer(seen: Observations) -> Choice:
+    return choose(Geometry.of(seen.source, seen.labels, seen.target, seen.logits), Rules())

@@ -1,1 +1,1 @@
-"""The training loop, checkpoints, devices and the run directory."""
+"""How a tower is trained: the recipe, heads, the trainer, checkpoints and devices."""

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from da_keras.backbones import bfloat16
 from da_keras.errors import UserError
+from da_keras.features import bfloat16
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,11 +8,12 @@ import onnx
 import pytest
 import safetensors.numpy
 
-from da_keras import Config, UserError
-from da_keras.backbones import bfloat16, onnx_graph, winograd
+from da_keras import UserError
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.presets import PRESETS
 from da_keras.backbones.weights import WebFile
+from da_keras.features import bfloat16, onnx_graph, winograd
+from da_keras.training.heads import new_head
 from tests import helpers
 from tests.backbones.make_references import REFERENCES, picture
 
@@ -24,16 +25,16 @@ def assert_close(found, expected):
 def outputs(backbone):
     """The pretrained part's last layer."""
     features = backbone.new_trunk()(picture())
-    return backbone.new_head(4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
+    return new_head(backbone, 4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "vgg16", "dinov2_small", "dinov2_base"])
 def test_matches_timm_or_transformers(name):
-    assert_close(outputs(Backbone(Config(backbone=name))), np.load(REFERENCES)[name])
+    assert_close(outputs(Backbone(name)), np.load(REFERENCES)[name])
 
 
 def test_fine_tuning_starts_from_the_frozen_features():
-    trunk = Backbone(Config(backbone="resnet18")).new_trunk()
+    trunk = Backbone("resnet18").new_trunk()
     assert_close(trunk(picture(), training=True), np.load(REFERENCES)["resnet18"])
 
 
@@ -52,7 +53,7 @@ def test_alexnet_matches_onnxruntime_on_bvlcs_graph(tmp_path):
     onnx.save(model, tmp_path / "alexnet.onnx")
     bgr = (picture()[..., ::-1] - np.float32([104, 117, 123])).transpose(0, 3, 1, 2)
     (expected,) = onnx_graph.open_session(tmp_path / "alexnet.onnx").run([fc7], {"data_0": bgr})
-    assert_close(outputs(Backbone(Config(backbone="alexnet", weights=str(tmp_path / "alexnet.onnx")))), expected)
+    assert_close(outputs(Backbone("alexnet", weights=str(tmp_path / "alexnet.onnx"))), expected)
 
 
 def test_a_failed_download_names_the_weights_flag(monkeypatch):
@@ -60,7 +61,7 @@ def test_a_failed_download_names_the_weights_flag(monkeypatch):
         preset = dataclasses.replace(PRESETS["resnet18"], download=WebFile(f"{url}/w", "0" * 64))
         monkeypatch.setitem(PRESETS, "resnet18", preset)
         with pytest.raises(UserError, match="--weights=<file>"):
-            Backbone(Config(backbone="resnet18")).new_trunk()
+            Backbone("resnet18").new_trunk()
 
 
 def test_a_wrong_checkpoint_is_refused_and_never_run(tmp_path):
@@ -74,7 +75,7 @@ def test_a_wrong_checkpoint_is_refused_and_never_run(tmp_path):
     safetensors.numpy.save_file({"conv1.weight": state["conv1.weight"]}, tmp_path / "part")
     for name in ("pickled", "deeper", "part"):
         with pytest.raises(UserError, match="is not a checkpoint of resnet18"):
-            Backbone(Config(backbone="resnet18", weights=str(tmp_path / name))).new_trunk()
+            Backbone("resnet18", weights=str(tmp_path / name)).new_trunk()
     assert not (tmp_path / "ran").exists()
 
 
@@ -98,13 +99,13 @@ needs_bfloat16 = pytest.mark.skipif(not bfloat16.supported(), reason="This proce
 @needs_bfloat16
 @pytest.mark.parametrize("name", ["resnet18", "dinov2_small"])
 def test_bfloat16_stays_near_timm_or_transformers(name):
-    found, expected = bfloat16.forward(Backbone(Config(backbone=name)).new_trunk())(picture()[0]), np.load(REFERENCES)
+    found, expected = bfloat16.forward(Backbone(name).new_trunk())(picture()[0]), np.load(REFERENCES)
     assert np.linalg.norm(found - expected[name]) < 0.03 * np.linalg.norm(expected[name])
 
 
 @needs_bfloat16
 @pytest.mark.parametrize(("name", "size"), [("alexnet", 67), ("vgg16", 32), ("small_cnn", 16)])
 def test_bfloat16_stays_near_float32(name, size):
-    trunk = Backbone(Config(backbone=name, weights="none", image_size=size)).new_trunk()
+    trunk = Backbone(name, weights="none", image_size=size).new_trunk()
     image = picture()[:, :size, :size]
     assert np.linalg.norm(bfloat16.forward(trunk)(image[0]) - trunk(image)) < 0.03 * np.linalg.norm(trunk(image))

@@ -20,6 +20,10 @@ def test_contract(backbone, domains, tmp_path):
     assert classifier.model.output_shape == (None, 3)
     assert {weight.dtype for weight in classifier.model.get_weights()} == {np.dtype("float32")}
     manifest = publish.publish(
-        tmp_path, ["saved_model", "onnx"], list(domains[1].glob("*/*"))[:2], classifier=classifier
+        tmp_path / "model.keras",
+        tmp_path / "export",
+        ["saved_model", "onnx"],
+        list(domains[1].glob("*/*"))[:2],
+        classifier=classifier,
     )
     assert all(entry["parity"]["max_difference"] < 1e-4 for entry in manifest["exports"].values())

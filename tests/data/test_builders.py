@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import tensorflow_datasets as tfds
 
-from da_keras import Config, UserError, files
-from da_keras.data import benchmarks, builders, domain
+from da_keras import UserError, files
+from da_keras.data import benchmarks, builders, reading
+from da_keras.data.places import Places
 from tests import helpers
 
 
@@ -59,13 +60,13 @@ def test_real_folders_have_the_pinned_hash(real_data, tmp_path, name, count):
 
 
 def test_a_tfds_slice_is_read_and_repaired():
-    found, classes = domain.read_source("tfds:handwritten_digits:train[:100]", Config())
+    found, classes = reading.read_source("tfds:handwritten_digits:train[:100]", Places())
     assert (len(found.entries), classes.names) == (100, tuple("0123456789"))
     found.entries[0].path.write_bytes(found.entries[1].path.read_bytes())
-    assert domain.read_source("tfds:handwritten_digits:train[:100]", Config())[0].hashes() == found.hashes()
+    assert reading.read_source("tfds:handwritten_digits:train[:100]", Places())[0].hashes() == found.hashes()
 
 
 @pytest.mark.parametrize("spec", ["tfds:no_such_set", "tfds:office31/moon", "tfds:handwritten_digits:test", "tfds:"])
 def test_a_mistaken_tfds_name_is_a_message(spec):
     with pytest.raises(UserError):
-        domain.find(spec, Config())
+        reading.find(spec, Places())

@@ -1,13 +1,11 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
-from da_keras import Config
-from da_keras.backbones import extraction
 from da_keras.backbones.backbone import Backbone
-from da_keras.data import domain, rows
+from da_keras.data import reading
 from da_keras.data.cache import Cache
+from da_keras.data.places import Places
+from da_keras.features import extraction, reader
 from tests import helpers, pictures
 
 
@@ -26,8 +24,8 @@ class Counting:
 
 
 def extract(root, cache, extractor):
-    entries = domain.read_source(str(root), Config())[0].entries
-    found = rows.feature_rows(entries, cache, lambda: extractor, "source")
+    entries = reading.read_source(str(root), Places())[0].entries
+    found = reader.feature_rows(entries, cache, lambda: extractor, "source")
     np.testing.assert_allclose(found, [entry.pixels().mean(axis=(0, 1)) for entry in entries], rtol=1e-6)
     return extractor.seen
 
@@ -50,9 +48,9 @@ def test_only_new_changed_or_damaged_entries_are_computed(tmp_path):
 
 def test_everything_that_affects_features_is_in_the_key(tmp_path):
     (tmp_path / "w").write_text("weights")
-    base = Config(backbone="resnet18")
-    changes = [{}, {"backbone": "resnet50"}, {"image_size": 64}, {"weights": str(tmp_path / "w")}]
-    changes += [{"weights": "none"}, {"weights": "none", "seed": 1}, {"seed": 1, "method": "dan"}]
-    folders = [extraction.feature_cache(Backbone(dataclasses.replace(base, **change))).folder for change in changes]
+    base = {"name": "resnet18"}
+    changes = [{}, {"name": "resnet50"}, {"image_size": 64}, {"weights": str(tmp_path / "w")}]
+    changes += [{"weights": "none"}, {"weights": "none", "seed": 1}, {"seed": 1}]
+    folders = [extraction.feature_cache(Backbone(**base | change), "onnxruntime").folder for change in changes]
     assert len(set(folders[:-1])) == 6
     assert folders[-1] == folders[0]

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from da_keras import interleave
 from da_keras.data import rows
-from da_keras.data.pipeline import Batches
+from da_keras.data.pipeline import Batches, Inputs
 
 
 def test_interleave_fills_both_batches_and_drops_target_labels():
@@ -23,7 +23,7 @@ def flat(batches, *arguments):
 
 
 def test_every_pass_takes_every_row_once():
-    batches = Batches(np.arange(10.0)[:, None], np.arange(10), np.arange(3.0)[:, None], size=4, seed=0)
+    batches = Batches(Inputs(np.arange(10.0)[:, None], np.arange(10), np.arange(3.0)[:, None]), size=4, seed=0)
     xs, xt, ys = (np.concatenate(parts).ravel() for parts in zip(*flat(batches, 0, 15), strict=True))
     assert (xs == ys).all()
     assert (np.sort(xs.reshape(-1, 10)) == np.arange(10)).all()
@@ -33,7 +33,7 @@ def test_every_pass_takes_every_row_once():
 
 def test_augmented_batches_depend_on_the_seed_and_the_step_alone():
     images = np.random.default_rng(0).integers(0, 256, (7, 12, 12, 3), np.uint8)
-    batches = Batches(images, np.arange(7), images[:1], size=4, seed=3, crop=8, flip=True)
+    batches = Batches(Inputs(images, np.arange(7), images[:1]), size=4, seed=3, crop=8, flip=True)
     whole = flat(batches, 0, 5)
     np.testing.assert_equal(flat(batches, 3, 5), whole[3:])
     halves = zip(flat(batches, 0, 5, 2, [0]), flat(batches, 0, 5, 2, [1]), strict=True)

@@ -55,7 +55,7 @@ def test_rest_client(check, served):
 
 
 def test_grpc_client_and_the_model_configuration(check, served):
-    config = text_format.Parse((KIT / "models.config").read_text(), model_server_config_pb2.ModelServerConfig())
+    config = text_format.Parse((KIT / "models.config").read_text(), model_server_config_pb2.ModelServerPlaces())
     (model,) = config.model_config_list.config
     assert f"target: {model.base_path}" in (KIT / "compose.yaml").read_text()
 

@@ -10,8 +10,12 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 import da_keras
-from da_keras import Config, UserError, files, inference, job
-from da_keras.export import onnx_model, publish, runtimes
+from da_keras import UserError, files
+from da_keras.classifier import runtimes
+from da_keras.data.places import Places
+from da_keras.export import onnx_model, publish
+from da_keras.runs import exporting, inference
+from da_keras.runs.config import Config
 from tests import helpers, pictures
 
 MODELS = ("", "model.keras", "export/saved_model", "export/saved_model/1", "export/model.onnx")
@@ -23,7 +27,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_format_repeats_the_runs_predictions(finished_run, domains, tmp_path, model):
-    inference.predict(finished_run / model, str(domains[1]), tmp_path / "new.csv", Config())
+    inference.predict(finished_run / model, str(domains[1]), tmp_path / "new.csv", Places())
     rows = zip(files.read_csv(tmp_path / "new.csv"), files.read_csv(finished_run / "predictions.csv"), strict=True)
     for new, old in rows:
         assert (new["path"], new["label"]) == (old["path"], old["label"])
@@ -86,14 +90,14 @@ def test_a_mismatch_publishes_nothing(run_copy, monkeypatch):
     write, before = onnx_model.write, contents(run_copy / "export")
     monkeypatch.setattr(onnx_model, "write", lambda classifier, path: (write(classifier, path), spoil(path)))
     with pytest.raises(UserError, match="differ from the Keras model's"):
-        job.export(Config(run_dir=str(run_copy)))
+        exporting.export(Config(run_dir=str(run_copy)))
     assert contents(run_copy / "export") == before
 
 
 def test_int8_that_disagrees_is_refused(run_copy, monkeypatch):
     monkeypatch.setattr(onnx_model, "write_int8", lambda source, path, images: spoil(shutil.copy(source, path)))
     with pytest.raises(UserError, match="int8 model is refused"):
-        job.export(Config(run_dir=str(run_copy), export=("onnx",), int8=True))
+        exporting.export(Config(run_dir=str(run_copy), export=("onnx",), int8=True))
     assert set(publish.published(run_copy)) == {"saved_model", "onnx"}
     assert not (run_copy / "export/model.int8.onnx").exists()
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import da_keras
-from da_keras import Config, UserError, defaults
+from da_keras import UserError
 from da_keras.methods import METHODS
+from da_keras.runs.config import Config
+from da_keras.runs.plan import Plan
 from tests import helpers
 
 
@@ -32,4 +34,4 @@ def test_contract(method, domains, tmp_path):
 )
 def test_impossible_settings(settings, message):
     with pytest.raises(UserError, match=message):
-        defaults.resolve(Config(**settings))
+        Plan.of(Config(**settings))

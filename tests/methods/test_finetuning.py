@@ -1,9 +1,13 @@
 """Where fine-tuning starts when the task has a frozen counterpart, as it has with pretrained weights."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
+from da_keras.data.pipeline import Inputs
 from da_keras.methods import METHODS
+from da_keras.methods.task import Task
 from tests import helpers
 
 
@@ -13,25 +17,35 @@ def tasks(**settings):
     labels = np.arange(48, dtype="int32") % 3
     source = (rng.integers(0, 100, (48, 10, 10, 3)) + 150 * np.eye(3)[labels, None, None]).astype("uint8")
     target = source[::-1] // 2
-    task = helpers.task_on(source, labels, target, image_size=10, steps=1, learning_rate=1e-12, **settings)
-    xs, xt = (task.backbone.frozen_trunk(images.astype("float32")).numpy() for images in (source, target))
-    task.frozen = helpers.task_on(xs, labels, xt, image_size=10, steps=20)
-    return task, task.frozen
+    learner = helpers.learner_on(source, image_size=10, steps=1, learning_rate=1e-12, **settings)
+    xs, xt = (learner.backbone.frozen_trunk(images.astype("float32")).numpy() for images in (source, target))
+    frozen = helpers.task_on(xs, labels, xt, image_size=10, steps=20)
+    frozen = dataclasses.replace(frozen, study=dataclasses.replace(frozen.study, adapt=True))
+    learner = dataclasses.replace(learner, moments=frozen.learner.moments)
+    return Task(Inputs(source, labels, target), learner, frozen.baseline, frozen.study, frozen), frozen
 
 
 def distance(a, b):
     return max(np.abs(x - y).max() for x, y in zip(a.head.get_weights(), b.head.get_weights(), strict=True))
 
 
-@pytest.mark.parametrize("method", ["mde", "coral"])
-def test_coral_starts_under_its_own_frozen_head(method):
+@pytest.mark.parametrize("method", ["mde", "coral", "auto"])
+def test_fine_tuning_starts_under_its_own_frozen_head(method):
     task, frozen = tasks()
     tower = METHODS[method].run(task)
     assert distance(tower, METHODS[method].run(frozen)) < 1e-7
     assert distance(tower, frozen.baseline) > 1e-4
 
 
-def test_without_a_warm_start_nothing_trains_on_frozen_features():
+@pytest.mark.parametrize(("method", "stage"), [("mde", "mde"), ("auto", "auto_finetuned")])
+def test_without_a_warm_start_the_head_is_fresh(method, stage):
     task, frozen = tasks(warm_start=False)
-    METHODS["mde"].run(task)
-    assert (list(task.trainer.histories), frozen.trainer.histories) == (["mde"], {})
+    tower = METHODS[method].run(task)
+    assert (list(task.learner.trainer.histories), list(frozen.learner.trainer.histories)) == ([stage], ["source_only"])
+    assert distance(tower, task.learner.new_tower(3)) < 1e-7
+
+
+def test_source_only_is_not_adapted_even_when_it_is_fine_tuned():
+    task, _ = tasks()
+    assert not METHODS["source_only"].run(task).adapted
+    assert METHODS["dan"].run(task).adapted

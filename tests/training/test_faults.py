@@ -11,8 +11,10 @@ from keras import ops
 
 import da_keras
 from da_keras import UserError, files
+from da_keras.data.pipeline import Inputs
+from da_keras.runs import directory
 from da_keras.terms import Term
-from da_keras.training import checkpoints, devices, loop, run_directory
+from da_keras.training import checkpoints, devices, trainer
 from tests import helpers
 from tests.helpers import TINY
 
@@ -47,6 +49,12 @@ def test_a_stopped_run_resumes_to_the_same_result(domains, undisturbed, tmp_path
     assert (tmp_path / "predictions.csv").read_text() == (undisturbed / "predictions.csv").read_text()
 
 
+def train(folder, *terms):
+    xs, ys, xt, _ = helpers.clusters(0)
+    learner = helpers.learner_on(xs, trainer.Trainer(devices.discover(), folder / "checkpoints", folder / "logs"))
+    learner.fit("stage", learner.new_tower(4), Inputs(xs, ys, xt), terms)
+
+
 def test_ctrl_c_saves_the_step_that_it_interrupts(tmp_path, monkeypatch):
     def steps(numbers, *arguments, **options):
         for number in numbers:
@@ -54,9 +62,9 @@ def test_ctrl_c_saves_the_step_that_it_interrupts(tmp_path, monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             yield number
 
-    monkeypatch.setattr(loop, "bar", steps)
+    monkeypatch.setattr(trainer, "bar", steps)
     with pytest.raises(KeyboardInterrupt):
-        helpers.task_on(*helpers.clusters(0)[:3], loop.Trainer(devices.discover(), tmp_path)).fit("stage", [])
+        train(tmp_path)
     assert max(tmp_path.glob("checkpoints/stage/*")).name == "step-000000013.npz"
 
 
@@ -80,9 +88,8 @@ def test_a_loss_that_is_not_finite_is_named_and_the_last_checkpoint_stays(tmp_pa
         def value(self, batch):
             return ops.sqrt(25 - batch.step)
 
-    task = helpers.task_on(*helpers.clusters(0)[:3], loop.Trainer(devices.discover(), tmp_path))
     with pytest.raises(UserError, match="step 27: the loss term fuse is not finite"):
-        task.fit("stage", [Fuse(name="fuse")])
+        train(tmp_path, Fuse(name="fuse"))
     saved = np.load(max(tmp_path.glob("checkpoints/stage/*")))
     assert len(saved["history"]) == 20 and all(np.isfinite(value).all() for value in saved.values())
 
@@ -111,7 +118,7 @@ def test_a_users_own_files_are_left_alone(domains, tmp_path, name):
 
 
 def test_a_second_process_is_refused(domains, tmp_path):
-    with run_directory.locked(tmp_path):
+    with directory.RunDirectory(tmp_path).locked():
         result = helpers.command(
             "train", *helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path, **TINY)
         )

@@ -1,0 +1,10 @@
+"""The decision rule as layers, so that every export applies it."""
+
+import keras
+from keras import layers
+
+from da_keras.selection.decision import Decision
+
+
+def probabilities(decision: Decision, features: keras.KerasTensor, logits: keras.KerasTensor) -> keras.KerasTensor:
+    return layers.Softmax()(layers.Rescaling(1 / decision.temperature, name="calibration")(logits))

@@ -1,0 +1,64 @@
+"""What fitting is given: images, and only those labels that may teach."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry
+
+NO_LABEL = -1
+# Someone looked at the image, and found it to be of none of the classes.
+NO_CLASS = -2
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """Images from one place, and for each a class index, `NO_LABEL` or `NO_CLASS`. The entries carry no labels."""
+
+    name: str
+    images: Sequence[Entry]
+    labels: np.ndarray
+
+    @classmethod
+    def labelled(cls, name: str, entries: Sequence[Entry], classes: Classes) -> "Domain":
+        labels = np.array([classes.index[entry.label or ""] for entry in entries], np.int32)
+        return cls(name, cls.unlabelled(name, entries).images, labels)
+
+    @classmethod
+    def unlabelled(cls, name: str, entries: Sequence[Entry]) -> "Domain":
+        """The one place where a target's own labels are masked."""
+        images = [dataclasses.replace(entry, label=None) for entry in entries]
+        return cls(name, images, np.full(len(images), NO_LABEL, np.int32))
+
+
+class Rows(NamedTuple):
+    """Several domains end to end. `domains` holds the position of each row's domain."""
+
+    images: Sequence[Entry]
+    labels: np.ndarray
+    domains: np.ndarray
+
+    @classmethod
+    def of(cls, domains: Sequence[Domain]) -> "Rows":
+        images = [image for domain in domains for image in domain.images]
+        labels = np.array([label for domain in domains for label in domain.labels], np.int32)
+        return cls(images, labels, np.repeat(np.arange(len(domains)), [len(domain.images) for domain in domains]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    sources: Sequence[Domain]
+    targets: Sequence[Domain]
+    classes: Classes
+
+    @functools.cached_property
+    def source(self) -> Rows:
+        return Rows.of(self.sources)
+
+    @functools.cached_property
+    def target(self) -> Rows:
+        return Rows.of(self.targets)

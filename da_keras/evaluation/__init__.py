@@ -1,0 +1,1 @@
+"""Scores, the verdict and the pages. Nothing else reads a target's own labels."""

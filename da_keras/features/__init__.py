@@ -1,0 +1,1 @@
+"""Frozen features: their cache, and the engines that extract them."""

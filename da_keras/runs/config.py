@@ -1,0 +1,145 @@
+"""The settings of one run. Each field is a flag of `train` and a keyword of `adapt`."""
+
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from da_keras.backbones import NO_WEIGHTS
+from da_keras.data.places import TFDS_PREFIX, Places, default_cache
+from da_keras.errors import UserError, check_choice
+
+EXPORT_FORMATS = ("saved_model", "onnx")
+PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
+REPEATABLE = ("source", "target")
+_SINGLE_PATHS = ("run_dir", "weights", "cache_dir", "data_dir")
+
+
+def _setting(default: Any, help: str, *, shapes_model: bool = True) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "shapes_model": shapes_model})
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """`None` means a default that depends on other settings; `Plan` fills it in."""
+
+    # Data and weights are compared by content when a run resumes, so their paths may change.
+    source: tuple[str, ...] = _setting((), "Labelled images: a folder, a list file or tfds:<name>.", shapes_model=False)
+    target: tuple[str, ...] = _setting(
+        (), "Images from where the model will run, in the same forms.", shapes_model=False
+    )
+    run_dir: str = _setting("", "Where results go. The same command on it resumes.", shapes_model=False)
+    method: str = _setting("auto", "auto, mde, source_only, coral, dan, dann, rtn, drcn, dah, tca, gfk or mcc.")
+    backbone: str = _setting(
+        "dinov2_small", "dinov2_small, dinov2_base, resnet18, resnet50, vgg16, alexnet or small_cnn."
+    )
+    finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
+    weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
+    export: tuple[str, ...] = _setting(EXPORT_FORMATS, "saved_model, onnx, both, or empty.", shapes_model=False)
+    int8: bool = _setting(False, "Also export an int8 ONNX model.", shapes_model=False)
+    report: bool = _setting(True, "Write report.html.", shapes_model=False)
+    steps: int | None = _setting(None, "Training steps. Default: by backbone and size of the data.")
+    batch_size: int | None = _setting(None, "Images per domain and step, over all devices. Default: by backbone.")
+    seed: int = _setting(0, "Seed of the weights, batches and augmentation.")
+    cache_dir: str = _setting("", "Features and downloads. Default: the user's cache folder.", shapes_model=False)
+    data_dir: str = _setting("", "A folder with local copies of the Office data sets.", shapes_model=False)
+    top_folders_are_classes: bool = _setting(
+        False, "Read the source's top folders as classes even though they look like domains.", shapes_model=False
+    )
+    image_size: int | None = _setting(None, "Side of the network's input. Default: the backbone's own.")
+    whole_frame: bool = _setting(False, "Show the network every pixel, and not the middle seven eighths.")
+    flip: bool = _setting(False, "Mirror images at random while fine-tuning.")
+    warm_start: bool = _setting(True, "Start fine-tuning from a trained head, not a random one.")
+    learning_rate: float | None = _setting(None, "Learning rate of pretrained layers. Default: by backbone.")
+    new_layer_multiplier: float = _setting(10.0, "How much faster new layers learn.")
+    momentum: float = _setting(0.9, "Momentum of SGD.")
+    weight_decay: float = _setting(5e-4, "Added to the gradient, as in Caffe.")
+    dropout: float = _setting(0.5, "Dropout rate in the head.")
+    coral_weight: float = _setting(3.0, "Weight of CORAL in mde and coral.")
+    mmd_weight: float = _setting(3.0, "Weight of MMD in mde, dan, rtn and dah.")
+    entropy_weight: float = _setting(0.2, "Weight of the target's entropy in mde and rtn.")
+    align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
+    ramp: float = _setting(1.0, "The share of the steps over which adaptation terms rise to their weights.")
+    precision: str = _setting(
+        "auto", "For fine-tuning: auto, float32, mixed_bfloat16 or mixed_float16.", shapes_model=False
+    )
+    exact_features: bool = _setting(False, "Extract frozen features in float32 even where bfloat16 is quicker.")
+    xla: bool | None = _setting(
+        None, "Compile the training step with XLA. Default: on a single GPU.", shapes_model=False
+    )
+
+    def __post_init__(self) -> None:
+        for name in REPEATABLE:
+            specs = getattr(self, name) or ()
+            specs = [specs] if isinstance(specs, str | os.PathLike) else specs
+            object.__setattr__(self, name, tuple(dict.fromkeys(os.path.expanduser(spec) for spec in specs if spec)))
+        for name in _SINGLE_PATHS:
+            object.__setattr__(self, name, os.path.expanduser(getattr(self, name) or ""))
+        for name, allowed in (("export", EXPORT_FORMATS), ("align_layers", ("fc7", "fc8"))):
+            values = getattr(self, name)
+            values = tuple(dict.fromkeys(filter(None, values.split(",") if isinstance(values, str) else values)))
+            object.__setattr__(self, name, values)
+            for value in values:
+                check_choice(name, value, allowed)
+        check_choice("precision", self.precision, PRECISIONS)
+        self._check("at least 1", 1, math.inf, "steps")
+        self._check("at least 2", 2, math.inf, "batch_size")
+        self._check("from 0 to 2^31 - 1", 0, 2**31, "seed")
+        self._check("above 0", math.ulp(0), math.inf, "learning_rate", "new_layer_multiplier")
+        self._check("at least 0 and below 1", 0, 1, "momentum", "dropout")
+        self._check("at least 0", 0, math.inf, "weight_decay", "coral_weight", "mmd_weight", "entropy_weight", "ramp")
+        if self.int8 and "onnx" not in self.export:
+            raise UserError("--int8 needs onnx in --export.")
+
+    def _check(self, rule: str, low: float, high: float, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not low <= value < high:
+                raise UserError(f"--{name} must be {rule}, not {value}.")
+
+    @property
+    def places(self) -> Places:
+        return Places(Path(self.cache_dir or default_cache()), Path(self.data_dir) if self.data_dir else None)
+
+    def check_paths(self, required: tuple[str, ...] = ("source", "target", "run_dir")) -> None:
+        """Reports a missing or mistaken path. It is quick, so commands call it before anything else."""
+        for name in required:
+            if not getattr(self, name):
+                raise UserError(f"--{name} is required.")
+        repeated = [(name, spec) for name in REPEATABLE for spec in getattr(self, name)]
+        for name, value in (*repeated, ("weights", self.weights), ("data_dir", self.data_dir)):
+            if _is_path(name, value) and not os.path.exists(value):
+                raise UserError(f"--{name}: {value} does not exist.")
+        for name, path in (("run_dir", Path(self.run_dir)), ("cache_dir", self.places.cache)):
+            if path.exists() and not path.is_dir():
+                raise UserError(f"--{name}: {path} is a file, not a folder.")
+
+    def model_settings(self) -> dict[str, Any]:
+        """The settings that decide the trained weights, as JSON values."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.metadata["shapes_model"]}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+    def with_absolute_paths(self) -> "Config":
+        def absolute(name: str, value: str) -> str:
+            return os.path.abspath(value) if _is_path(name, value) else value
+
+        paths: dict[str, Any] = {name: absolute(name, getattr(self, name)) for name in _SINGLE_PATHS}
+        paths |= {name: [absolute(name, spec) for spec in getattr(self, name)] for name in REPEATABLE}
+        return dataclasses.replace(self, **paths)
+
+    def flagfile(self) -> str:
+        """The settings as an absl flagfile."""
+        lines = []
+        for name, value in dataclasses.asdict(self).items():
+            if isinstance(value, bool):
+                lines.append(f"--{name}" if value else f"--no{name}")
+            elif name in REPEATABLE:
+                lines += [f"--{name}={spec}" for spec in value]
+            elif value is not None:
+                lines.append(f"--{name}={','.join(value) if isinstance(value, tuple) else value}")
+        return "\n".join(lines) + "\n"
+
+
+def _is_path(name: str, value: str) -> bool:
+    return bool(value) and not value.startswith(TFDS_PREFIX) and (name, value) != ("weights", NO_WEIGHTS)

@@ -1,0 +1,50 @@
+"""A trunk and a head, as trained."""
+
+import dataclasses
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from da_keras.data import rows
+from da_keras.progress import bar
+
+_IMAGES_AT_ONCE = 32
+_ROWS_AT_ONCE = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Tower:
+    """A classifier in plain float32.
+
+    Attributes:
+        head: maps the trunk's features to `{"fc7": features, "fc8": logits}`.
+        trunk: the fine-tuned trunk, or `None` for the backbone's frozen one.
+        adapted: whether the target's images had a part in its weights.
+    """
+
+    head: keras.Model
+    trunk: keras.Model | None = None
+    adapted: bool = True
+
+    def joined(self) -> keras.Model:
+        """The layers that training changes, as one model."""
+        if self.trunk is None:
+            return self.head
+        images = keras.Input(self.trunk.input_shape[1:])
+        return keras.Model(images, self.head(self.trunk(images)))
+
+    def outputs(self, features: np.ndarray, name: str = "fc8") -> np.ndarray:
+        starts = range(0, len(features), _ROWS_AT_ONCE)
+        return np.concatenate([self.head(np.asarray(features[i : i + _ROWS_AT_ONCE]))[name].numpy() for i in starts])
+
+    def features(self, images: np.ndarray, role: str, scratch: Path) -> np.ndarray:
+        """What its own trunk makes of the middle of each uint8 image. A large result is kept under `scratch`."""
+        assert self.trunk is not None
+        trunk, size = self.trunk, self.trunk.input_shape[1]
+        inner = slice(margin := (images.shape[1] - size) // 2, margin + size)
+        forward = tf.function(lambda x: trunk(x), input_signature=[tf.TensorSpec(trunk.input_shape)], autograph=False)
+        chunks = (images[i : i + _IMAGES_AT_ONCE, inner, inner] for i in range(0, len(images), _IMAGES_AT_ONCE))
+        features = (row for chunk in chunks for row in forward(chunk.astype(np.float32)).numpy())
+        return rows.stack(bar(features, f"Reading the {role}", len(images)), len(images), scratch)
