@@ -14,6 +14,7 @@ from da_keras.backbones.backbone import Backbone
 from da_keras.classifier import rule
 from da_keras.classifier.metadata import FORMAT_VERSION, METADATA, check_format
 from da_keras.data.classes import Classes
+from da_keras.data.unknown import output_names
 from da_keras.errors import UserError, brief
 from da_keras.selection.decision import Decision
 from da_keras.training.tower import Tower
@@ -55,7 +56,8 @@ def assemble(tower: Tower, decision: Decision, backbone: Backbone, classes: Clas
     resize = layers.Resizing(backbone.side, backbone.side, antialias=True)
     metadata = {
         "format_version": FORMAT_VERSION,
-        "class_names": list(classes.names),
+        "class_names": output_names(classes.names, network.output_shape[-1]),
+        "unknown_column": decision.unknown,
         "class_numbers": dict(classes.numbers),
         "side": backbone.side,
         "crop": backbone.size,

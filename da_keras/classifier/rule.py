@@ -7,4 +7,5 @@ from da_keras.selection.decision import Decision
 
 
 def probabilities(decision: Decision, features: keras.KerasTensor, logits: keras.KerasTensor) -> keras.KerasTensor:
-    return layers.Softmax()(layers.Rescaling(1 / decision.temperature, name="calibration")(logits))
+    p = layers.Softmax()(layers.Rescaling(1 / decision.temperature, name="calibration")(logits))
+    return keras.ops.pad(p, ((0, 0), (0, int(decision.unknown == logits.shape[1]))))

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.special import softmax
 
+from da_keras.data.unknown import unknown_column
 from da_keras.fitting import close_calls, views
 from da_keras.fitting.fitted import Fitted, Outcome, Views
 from da_keras.fitting.sight import Sight
@@ -19,7 +20,7 @@ from da_keras.training.recipe import Recipe
 from da_keras.training.trainer import Trainer
 
 
-def prepare(sight: Sight, recipe: Recipe, trainer: Trainer) -> tuple[Task, Observations]:
+def prepare(sight: Sight, recipe: Recipe, trainer: Trainer, find_unknown: bool) -> tuple[Task, Observations]:
     """Trains the source-only baseline and studies the target. Also returns what the baseline saw."""
     backbone, problem = sight.reader.backbone, sight.problem
     has_frozen = backbone.pretrained or not recipe.finetune
@@ -30,7 +31,7 @@ def prepare(sight: Sight, recipe: Recipe, trainer: Trainer) -> tuple[Task, Obser
         first = dataclasses.replace(learner, recipe=recipe.frozen(backbone, images))
     baseline = first.fit("source_only", first.new_tower(len(problem.classes.names)), inputs)
     seen = sight.through(baseline, recipe.seed)
-    found = study(seen)
+    found = study(seen, find_unknown)
     kept = np.setdiff1d(np.arange(len(seen.target)), found.rows[~found.known])
     task = Task(dataclasses.replace(inputs, target_rows=kept), first, baseline, found)
     if has_frozen and recipe.finetune:
@@ -38,11 +39,11 @@ def prepare(sight: Sight, recipe: Recipe, trainer: Trainer) -> tuple[Task, Obser
     return task, seen
 
 
-def fit(sight: Sight, method: Method, recipe: Recipe, trainer: Trainer) -> Fitted:
-    task, before = prepare(sight, recipe, trainer)
+def fit(sight: Sight, method: Method, recipe: Recipe, trainer: Trainer, find_unknown: bool) -> Fitted:
+    task, before = prepare(sight, recipe, trainer, find_unknown)
     tower = method.run(task)
     seen = sight.through(tower, recipe.seed)
-    decision = decide(seen, task.study)
+    decision = decide(seen, task.study, unknown_column(sight.problem.classes.names) if find_unknown else None)
     probabilities, baseline = decision.probabilities(seen.target, seen.logits), softmax(before.logits, axis=1)
     if not tower.trunk and sight.reader.is_rounded:
         images = sight.problem.target.images
@@ -59,6 +60,7 @@ def fit(sight: Sight, method: Method, recipe: Recipe, trainer: Trainer) -> Fitte
         seen,
         task.study,
         probabilities,
+        decision.unknown,
         baseline,
         "source_only on the frozen tower" if task.frozen else "source_only",
         tower.adapted,

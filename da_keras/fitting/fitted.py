@@ -27,6 +27,7 @@ class Outcome:
     Attributes:
         seen: the final trunk's features, and the final head's logits.
         probabilities: the classifier's.
+        unknown: their column for that answer, if it can be given. See `data.unknown`.
         baseline, baseline_name: the probabilities of the model that it is compared with, and what that is.
         adapted: whether the target's images had a part in the classifier's weights.
         decision: the record of the decision rule.
@@ -37,6 +38,7 @@ class Outcome:
     seen: Observations
     study: Study
     probabilities: np.ndarray
+    unknown: int | None
     baseline: np.ndarray
     baseline_name: str
     adapted: bool

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from da_keras.data import rows
+from da_keras.data import probes, rows
 from da_keras.data.entry import Entry
 from da_keras.data.pipeline import Inputs
 from da_keras.data.problem import NO_LABEL, Problem
@@ -47,8 +47,10 @@ class Sight:
             scratch = self.reader.backbone.cache
             source = tower.features(self.pixels.source, "source", scratch)
             target = tower.features(self.pixels.target, "target", scratch)
+            blanks = tower.features(self._pixels(probes.blanks(), "blank frames"), "blank frames", scratch)
         else:
             source, target = self.frozen.source, self.frozen.target
-        problem, given = self.problem, np.full(len(target), NO_LABEL, np.int32)
+            blanks = self._features(probes.blanks(), "blank frames")
+        problem, given, logits = self.problem, np.full(len(target), NO_LABEL, np.int32), tower.outputs(target)
         domains = problem.source.domains, problem.target.domains
-        return Observations(source, problem.source.labels, target, tower.outputs(target), given, *domains, seed=seed)
+        return Observations(source, problem.source.labels, target, logits, given, *domains, blanks=blanks, seed=seed)

@@ -35,6 +35,7 @@ class Config:
         "dinov2_small", "dinov2_small, dinov2_base, resnet18, resnet50, vgg16, alexnet or small_cnn."
     )
     finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
+    unknown: str = _setting("auto", "Whether an image can be labelled unknown: auto or never.")
     weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
     export: tuple[str, ...] = _setting(EXPORT_FORMATS, "saved_model, onnx, both, or empty.", shapes_model=False)
     int8: bool = _setting(False, "Also export an int8 ONNX model.", shapes_model=False)
@@ -48,7 +49,9 @@ class Config:
         False, "Read the source's top folders as classes even though they look like domains.", shapes_model=False
     )
     image_size: int | None = _setting(None, "Side of the network's input. Default: the backbone's own.")
-    whole_frame: bool = _setting(False, "Show the network every pixel, and not the middle seven eighths.")
+    whole_frame: bool = _setting(True, "Show the network every pixel, and not the middle seven eighths.")
+    optimizer: str | None = _setting(None, "sgd or adamw. Default: adamw for fine-tuning a transformer.")
+    augment: bool = _setting(True, "Vary scale and colour at random while fine-tuning.")
     flip: bool = _setting(False, "Mirror images at random while fine-tuning.")
     warm_start: bool = _setting(True, "Start fine-tuning from a trained head, not a random one.")
     learning_rate: float | None = _setting(None, "Learning rate of pretrained layers. Default: by backbone.")
@@ -82,6 +85,8 @@ class Config:
             object.__setattr__(self, name, values)
             for value in values:
                 check_choice(name, value, allowed)
+        check_choice("unknown", self.unknown, ("auto", "never"))
+        check_choice("optimizer", self.optimizer or "sgd", ("sgd", "adamw"))
         check_choice("precision", self.precision, PRECISIONS)
         self._check("at least 1", 1, math.inf, "steps")
         self._check("at least 2", 2, math.inf, "batch_size")

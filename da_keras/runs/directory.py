@@ -35,7 +35,7 @@ _FORMAT_1_DEFAULTS = {
     "exact_features": False,
 }
 # How format 1 behaved where there is now a setting.
-_FORMAT_1_BEHAVIOUR = {"whole_frame": False}
+_FORMAT_1_BEHAVIOUR = {"whole_frame": False, "unknown": "never", "optimizer": "sgd", "augment": False}
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

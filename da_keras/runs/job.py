@@ -83,7 +83,8 @@ def _run(plan: Plan, given: Collection[str], directory: RunDirectory, cluster: d
             directory.claim(record, config.with_absolute_paths().flagfile())
             _write_skipped(directory, intake)
         cluster.any(False)
-        fitted = fit(sight, plan.method, recipe, Trainer(cluster, directory.checkpoints, directory.tensorboard))
+        trainer = Trainer(cluster, directory.checkpoints, directory.tensorboard)
+        fitted = fit(sight, plan.method, recipe, trainer, config.unknown == "auto")
         if cluster.is_chief:
             classifier = _write_results(directory, plan, intake, problem, fitted)
     if cluster.is_chief:

@@ -9,7 +9,7 @@ from da_keras.selection.observations import Observations, Study
 MAX_TARGET_ROWS = 20_000
 
 
-def study(seen: Observations) -> Study:
+def study(seen: Observations, find_unknown: bool = False) -> Study:
     """`seen.logits` are the baseline's."""
     rows = sample(len(seen.target), MAX_TARGET_ROWS, seen.seed)
     found = choice.infer(seen.of_target(rows))

@@ -50,7 +50,9 @@ def accuracy(plan: Plan, intake: Intake, folder: Path) -> float:
     cluster, work = devices.discover(), folder / "unfinished" / path.stem
     # Frozen runs take seconds, and are not worth a checkpoint.
     trainer = Trainer(cluster, work / "checkpoints", work / "logs") if plan.config.finetune else Trainer(cluster)
-    outcome = fit(Sight(problem, plan.reader, cluster), plan.method, plan.recipe(problem), trainer).outcome
+    outcome = fit(
+        Sight(problem, plan.reader, cluster), plan.method, plan.recipe(problem), trainer, plan.config.unknown == "auto"
+    ).outcome
     rows, truth = Results(outcome, problem, intake.targets, {}).labelled
     result = 100 * float(np.mean(outcome.probabilities.argmax(axis=1)[rows] == truth))
     if cluster.is_chief:
