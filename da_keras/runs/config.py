@@ -10,7 +10,7 @@ from da_keras.backbones import NO_WEIGHTS
 from da_keras.data.places import TFDS_PREFIX, Places, default_cache
 from da_keras.errors import UserError, check_choice
 
-EXPORT_FORMATS = ("saved_model", "onnx")
+EXPORT_FORMATS = ("saved_model", "onnx", "tflite")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 REPEATABLE = ("source", "target")
 _SINGLE_PATHS = ("run_dir", "weights", "cache_dir", "data_dir")
@@ -37,8 +37,10 @@ class Config:
     finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
     unknown: str = _setting("auto", "Whether an image can be labelled unknown: auto or never.")
     weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
-    export: tuple[str, ...] = _setting(EXPORT_FORMATS, "saved_model, onnx, both, or empty.", shapes_model=False)
-    int8: bool = _setting(False, "Also export an int8 ONNX model.", shapes_model=False)
+    export: tuple[str, ...] = _setting(
+        EXPORT_FORMATS[:2], "Any of saved_model, onnx and tflite, or empty.", shapes_model=False
+    )
+    int8: bool = _setting(False, "Also export the ONNX and LiteRT models in int8.", shapes_model=False)
     report: bool = _setting(True, "Write report.html.", shapes_model=False)
     steps: int | None = _setting(None, "Training steps. Default: by backbone and size of the data.")
     batch_size: int | None = _setting(None, "Images per domain and step, over all devices. Default: by backbone.")
@@ -94,8 +96,8 @@ class Config:
         self._check("above 0", math.ulp(0), math.inf, "learning_rate", "new_layer_multiplier")
         self._check("at least 0 and below 1", 0, 1, "momentum", "dropout")
         self._check("at least 0", 0, math.inf, "weight_decay", "coral_weight", "mmd_weight", "entropy_weight", "ramp")
-        if self.int8 and "onnx" not in self.export:
-            raise UserError("--int8 needs onnx in --export.")
+        if self.int8 and not {"onnx", "tflite"} & set(self.export):
+            raise UserError("--int8 needs onnx or tflite in --export.")
 
     def _check(self, rule: str, low: float, high: float, *names: str) -> None:
         for name in names:

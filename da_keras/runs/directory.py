@@ -78,6 +78,8 @@ class RunDirectory:
         self.evidence = self.path / "evidence.json"
         self.report = self.path / "report.html"
         self.metrics_file = self.path / "metrics.json"
+        self.taught = self.path / "labels.csv"
+        self.reference = self.path / "reference.npz"
         self.export = self.path / "export"
 
     @property

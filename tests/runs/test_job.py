@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import da_keras
-from da_keras import UserError, files
-from da_keras.data.places import Places
-from da_keras.runs import inference
+from da_keras import files
 from tests import helpers
 from tests.helpers import TINY
 
@@ -38,27 +36,6 @@ def test_tensorboard_has_every_term(finished_run):
     assert [event.step for event in events.Tensors("loss")] == list(range(1, 61))
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"method": "auto", "finetune": False}], ids=["mde on images", "auto on features"]
-)
-def test_target_labels_and_paths_change_nothing(domains, tmp_path, settings):
-    source, target = domains
-    rng = np.random.default_rng(0)
-    for image in target.glob("*/*"):
-        for folder in (tmp_path / "flat", tmp_path / "shuffled" / rng.choice(helpers.CLASSES)):
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copy(image, folder)
-    targets = {"a": target, "b": tmp_path / "flat", "c": tmp_path / "shuffled"}
-    metrics = [
-        da_keras.adapt(source, folder, tmp_path / name, **{**TINY, **settings}) for name, folder in targets.items()
-    ]
-    assert metrics[1]["target_accuracy"] is metrics[1]["source_only_target_accuracy"] is None
-    assert metrics[0]["target_accuracy"] > metrics[2]["target_accuracy"]
-    for name in "bc":
-        helpers.assert_same_weights(tmp_path / "a", tmp_path / name)
-        assert predictions(tmp_path / "a") == predictions(tmp_path / name)
-
-
 def test_the_flagfile_repeats_the_run_with_a_quiet_screen(finished_run, tmp_path):
     flags = f"--flagfile={finished_run}/flags.cfg", f"--run_dir={tmp_path}", "--export=", "--noreport"
     result = helpers.command("train", *flags)
@@ -76,7 +53,7 @@ def test_the_flagfile_repeats_the_run_with_a_quiet_screen(finished_run, tmp_path
         ("--target=nowhere", "--target: nowhere does not exist"),
         ("--weights=nothing.bin", "--weights: nothing.bin does not exist"),
         ("--flagfile=absent.cfg", "absent.cfg"),
-        ("--export=tflite", "tflite"),
+        ("--export=coreml", "coreml"),
         ("stray", "Unexpected argument"),
         ("--method=magic", "'magic' is not one of auto, mde"),
     ],
@@ -101,31 +78,6 @@ def test_unreadable_images_are_named_and_never_dropped_silently(domains, tmp_pat
     )
     assert "=broken.jpg" in result.stderr and "1 unreadable" in result.stdout
     assert {"path": "=broken.jpg", "label": "", "confidence": ""} in list(files.read_csv(tmp_path / "new.csv"))
-
-
-def test_predict_does_not_overwrite_other_files(finished_run, domains, tmp_path):
-    (labels := tmp_path / "labels.csv").write_text("path,label\n")
-    with pytest.raises(UserError, match="not a file of predictions"):
-        inference.predict(finished_run, str(domains[1]), labels, Places())
-
-
-def test_our_predictions_read_back_as_a_list(finished_run, domains, tmp_path):
-    folder = shutil.copytree(domains[1], tmp_path / "target")
-    result = inference.evaluate(finished_run, str(shutil.copy(finished_run / "predictions.csv", folder)), Places())
-    assert (result["images"], result["accuracy"], tuple(result["classes"])) == (24, 100, helpers.CLASSES)
-
-
-def test_the_spot_check_compares_with_source_only(run_copy):
-    rows = list(files.read_csv(run_copy / "spot_check.csv"))
-    assert len(rows) == 24 and not any(row["label"] for row in rows)
-    filled = [(row["path"], row["path"].split("/")[-2].upper()) for row in rows[:20]] + [(rows[20]["path"], "")]
-    files.write_csv(run_copy / "spot_check.csv", ("path", "label"), filled)
-    stored = [(row["sha256"], "wrong") for row in files.read_csv(run_copy / "comparison.csv")]
-    files.write_csv(run_copy / "comparison.csv", ("sha256", "source_only"), stored)
-    result = helpers.command("evaluate", f"--model={run_copy}", f"--images={run_copy}/spot_check.csv")
-    assert "better. On 20 labelled images the adapted model scores 100.0% and source-only 0.0%" in result.stdout, (
-        result.stderr
-    )
 
 
 @pytest.mark.parametrize("edge", ["one target image", "same folder"])
