@@ -1,118 +1,165 @@
-"""A finished run's tables and figures."""
+"""All that `metrics.json` and the report say about a run, as values that can be stored."""
 
 import dataclasses
-import functools
-import importlib
+import importlib.metadata
+import json
 import platform
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import da_keras
 from da_keras import files
 from da_keras.data.collection import Collection
-from da_keras.data.entry import Entry
 from da_keras.data.problem import Problem
-from da_keras.evaluation import scoring
-from da_keras.fitting.fitted import Outcome
+from da_keras.evaluation import cameras, rounds, scoring, tables, verdict
+from da_keras.evaluation.accuracy import target_accuracy
+from da_keras.evaluation.exhibits import Exhibits
+from da_keras.evaluation.truth import Sample, Truth
+from da_keras.evaluation.verdict import Standing, percent
+
+if TYPE_CHECKING:
+    from da_keras.fitting.fitted import Outcome
 
 PREDICTION_COLUMNS = ("path", "label", "confidence")
-_SPOT_CHECK_IMAGES = 50
-_FEW_CHANGES = 0.01
+_LIBRARIES = {"tensorflow": "tensorflow", "keras": "keras", "numpy": "numpy", "PIL": "pillow"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """JSON values: what the run was asked, its figures (in percent), and what only the report shows."""
+
+    about: dict[str, Any]
+    figures: dict[str, Any]
+    exhibits: dict[str, Any]
+
+    def metrics(self) -> dict[str, Any]:
+        return dict(self.figures)
+
+    def save(self, path: Path) -> None:
+        files.write_text(path, json.dumps(vars(self), separators=(",", ":"), allow_nan=False))
+
+    @classmethod
+    def load(cls, path: Path) -> "Evidence":
+        return cls(**json.loads(path.read_text(encoding="utf-8")))
+
+
+def _spot_check(outcome: "Outcome", checked: Sample) -> dict[str, Any] | None:
+    if not len(checked.rows):
+        return None
+    after, before = checked.correct(outcome.probabilities), checked.correct(outcome.baseline)
+    return {**scoring.measure(after), "comparison": scoring.compare(after, before, verdict.baseline_name(outcome))}
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(package) for name, package in _LIBRARIES.items()}
+    return {"da_keras": da_keras.__version__, "python": platform.python_version(), **libraries}
+
+
+def assess(
+    outcome: "Outcome",
+    problem: Problem,
+    truth: Mapping[str, Collection],
+    about: Mapping[str, Any],
+    findings: Sequence[str],
+    spot_check: Mapping[str, str],
+) -> Evidence:
+    """Sets the outcome beside every label that did not teach.
+
+    Args:
+        truth: each target's files by its name, with the labels that came with them.
+        about: `source`, `target`, `method`, `backbone`, `finetune` and `seed`. Also `student` if there is one, and
+            after an earlier round of labels its `metrics()["labels"]["rounds"]` as `rounds`.
+        findings: sentences about the data.
+        spot_check: labels of randomly drawn images, by digest.
+    """
+    known, record = Truth(problem, truth), outcome.study.record
+    checked = known.sample(spot_check.items())
+    sample, basis = verdict.best_sample(known, checked)
+    standing = Standing.of(outcome.decision, sample.correct(outcome.probabilities), basis)
+    choice = record if about["method"] == "auto" else None
+    answer, grounds = verdict.verdict(
+        outcome, sample, bool(choice and record.get("convincing")) and not standing.is_red
+    )
+    reason = record.get("reason", "") if choice else ""
+    labels = rounds.account(outcome, known, sample, standing, about.get("rounds", ()))
+    by_camera = cameras.compare(outcome, known, sample) if len(truth) > 1 else []
+    weak = cameras.weakest(by_camera) if by_camera else None
+    scores, exhibits = target_accuracy(outcome, problem, truth), Exhibits(outcome, known, sample)
+    figures = {
+        "method": about["method"],
+        "backbone": about["backbone"],
+        "baseline": outcome.baseline_name,
+        "target_accuracy": scores["adapted"] and scores["adapted"]["accuracy"],
+        "source_only_target_accuracy": scores["source_only"] and scores["source_only"]["accuracy"],
+        "scores": scores,
+        "not_scored": known.left_out(),
+        "verdict": f"{answer}. {grounds} {'' if outcome.adapted else reason}".strip(),
+        "colour": verdict.colour(standing, answer, weak is not None),
+        "accuracy_range": standing.range,
+        "measured": standing.measured,
+        "basis": standing.basis,
+        "alarms": standing.alarms,
+        "next_step": verdict.next_step(standing, answer, weak, labels),
+        "expected_accuracy": outcome.decision["expected_accuracy"],
+        "expected_range": outcome.decision.get("expected_range"),
+        "spot_check": _spot_check(outcome, checked),
+        "changed_labels": percent(verdict.changed(outcome.probabilities, outcome.baseline)),
+        "mean_confidence": percent(outcome.probabilities.max(axis=1)),
+        "unknown_share": percent(outcome.probabilities.argmax(axis=1) == outcome.unknown),
+        "thresholds": exhibits.thresholds(),
+        "labels": labels,
+        "cameras": by_camera,
+        "weak_camera": weak,
+        "student": about.get("student"),
+        "temperature": outcome.decision.get("temperature"),
+        "choice": choice,
+        "versions": _versions(),
+    }
+    shown = {
+        "accuracy": standing.accuracy,
+        "answer": answer,
+        "grounds": grounds,
+        "reason": reason,
+        "names_weight": record.get("names_weight"),
+        "baseline": verdict.baseline_name(outcome),
+        "stand_in": outcome.seen.stand_in,
+        "says_unknown": outcome.unknown is not None,
+        "images": len(known.entries),
+        "skipped": sum(len(camera.skipped) for camera in truth.values()),
+        "findings": findings,
+        "galleries": exhibits.galleries(),
+        "unknown_groups": exhibits.unknown_groups(),
+        "classes": exhibits.classes(),
+        "confusion": exhibits.confusion(),
+        "views": exhibits.views(),
+        "curves": exhibits.curves(),
+    }
+    # Through JSON, so that what is used at once equals what is loaded later.
+    return Evidence(*json.loads(json.dumps([about, figures, shown], default=lambda value: np.asarray(value).tolist())))
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """Both classifiers' predictions beside the target's files. `rows` maps its entries to their distinct images."""
+    """Until the job calls `assess`."""
 
-    outcome: Outcome
+    outcome: "Outcome"
     problem: Problem
     truth: dict[str, Collection]
     about: dict[str, Any]
 
-    @functools.cached_property
-    def entries(self) -> list[Entry]:
-        return [entry for camera in self.truth.values() for entry in camera.entries]
-
     @property
-    def choice(self) -> dict[str, Any] | None:
-        return self.outcome.study.record if self.about["method"] == "auto" else None
-
-    @functools.cached_property
-    def rows(self) -> np.ndarray:
-        index = {entry.digest: i for i, entry in enumerate(self.problem.target.images)}
-        return np.array([index[entry.digest] for entry in self.entries])
-
-    @functools.cached_property
-    def labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and true classes of the entries that have a label."""
-        truth = np.array([self.problem.classes.index.get(entry.label or "", -1) for entry in self.entries])
-        return self.rows[truth >= 0], truth[truth >= 0]
-
-    @functools.cached_property
-    def changed(self) -> np.ndarray:
-        return self.outcome.probabilities.argmax(axis=1) != self.outcome.baseline.argmax(axis=1)
-
-    def score(self, result: np.ndarray) -> dict[str, Any] | None:
-        rows, truth = self.labelled
-        predicted, confidence = result.argmax(axis=1), result.max(axis=1)
-        return scoring.score(truth, predicted[rows], confidence[rows]) if len(rows) else None
-
-    def verdict(self) -> str:
-        """A sentence or two for someone deciding whether to ship, of which the first words are the answer."""
-        rows, truth = self.labelled
-        if not self.outcome.adapted:
-            reason = f" {self.choice['reason']}" if self.choice else ""
-            return f"Not adapted. This is the source-only model.{reason}"
-        if len(rows):
-            correct = (
-                result.argmax(axis=1)[rows] == truth for result in (self.outcome.probabilities, self.outcome.baseline)
-            )
-            summary = scoring.compare(*correct)["summary"]
-            return summary[0].upper() + summary[1:]
-        share, check = self.changed.mean(), "Label spot_check.csv and run evaluate on it to measure the difference."
-        if share <= _FEW_CHANGES:
-            return (
-                f"No real change. Adapting changed {share:.1%} of the labels, so it cannot have done much either way."
-            )
-        if self.choice and self.choice["convincing"]:
-            return (
-                f"Probably better. Adapting changed {share:.0%} of the labels, with good support in the images. {check}"
-            )
-        return f"Cannot tell. Adapting changed {share:.0%} of the labels, and nothing shows that they improved. {check}"
+    def labelled(self) -> Sample:
+        return Truth(self.problem, self.truth).own
 
     def write_tables(self, predictions_file: Path, comparison_file: Path, spot_check: Path) -> None:
-        names, entries = np.array(self.problem.classes.names, object), self.entries
-        labels, before = (
-            names[result.argmax(axis=1)] for result in (self.outcome.probabilities, self.outcome.baseline)
-        )
-        confidence = self.outcome.probabilities.max(axis=1)
-        by_name = sorted(zip(entries, self.rows, strict=True), key=lambda pair: pair[0].name)
-        predictions = ((entry.name, labels[row], f"{confidence[row]:.6f}") for entry, row in by_name)
-        files.write_csv(predictions_file, PREDICTION_COLUMNS, predictions)
-        comparison = ((entry.name, entry.digest, labels[row], before[row]) for entry, row in by_name)
-        files.write_csv(comparison_file, ("path", "sha256", "adapted", "source_only"), comparison)
-        if not spot_check.exists():  # It may hold the user's labels by now.
-            sample = np.random.default_rng(self.about["seed"]).permutation(len(entries))[:_SPOT_CHECK_IMAGES]
-            files.write_csv(spot_check, ("path", "label"), ((str(entries[i].path), "") for i in sample))
+        files.write_csv(predictions_file, *tables.predictions(self.outcome, self.problem, self.truth))
+        files.write_csv(comparison_file, *tables.comparison(self.outcome, self.problem, self.truth))
+        if not spot_check.exists():
+            rows = np.random.default_rng(self.about["seed"]).permutation(len(self.problem.target.images))[:50]
+            files.write_csv(spot_check, *tables.spot_check(self.problem, rows))
 
     def metrics(self) -> dict[str, Any]:
-        adapted, baseline = self.score(self.outcome.probabilities), self.score(self.outcome.baseline)
-        libraries = {
-            name: importlib.import_module(name).__version__ for name in ("tensorflow", "keras", "numpy", "PIL")
-        }
-        return {
-            "method": self.about["method"],
-            "backbone": self.about["backbone"],
-            "baseline": self.outcome.baseline_name,
-            "target_accuracy": adapted and adapted["accuracy"],
-            "source_only_target_accuracy": baseline and baseline["accuracy"],
-            "scores": {"adapted": adapted, "source_only": baseline},
-            "verdict": self.verdict(),
-            "changed_labels": 100 * float(self.changed.mean()),
-            "mean_confidence": 100 * float(self.outcome.probabilities.max(axis=1).mean()),
-            "temperature": self.outcome.decision["temperature"],
-            "choice": self.choice,
-            "versions": {"da_keras": da_keras.__version__, "python": platform.python_version(), **libraries},
-        }
+        return assess(self.outcome, self.problem, self.truth, self.about, [], {}).metrics()
