@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, softmax
 
-from da_keras.selection import candidates, novelty
+from da_keras.selection import candidates, names, novelty
 from da_keras.selection.candidates import Recipe
 from da_keras.selection.geometry import Geometry
 from da_keras.selection.observations import Observations
@@ -166,4 +166,9 @@ def choose(geometry: Geometry, rules: Rules) -> Choice:
 
 
 def infer(seen: Observations) -> Choice:
-    return choose(Geometry.of(seen.source, seen.labels, seen.target, seen.logits), Rules())
+    weight = 0.0 if seen.names is None or seen.stand_in else names.weight(seen.source, seen.labels, seen.names)
+    logits = seen.logits if seen.names is None else seen.logits + weight * names.logits(seen.target, seen.names)
+    rules = Rules(familiar=np.inf) if seen.stand_in else Rules()
+    found = choose(Geometry.of(seen.source, seen.labels, seen.target, logits), rules)
+    beliefs = found.beliefs if found.adapt else softmax(seen.logits, axis=1)
+    return Choice(beliefs, found.adapt, {**found.record, **({"names_weight": weight} if weight else {})})
