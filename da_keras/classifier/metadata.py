@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from da_keras.data.depth import FULL, Ranges
 from da_keras.errors import UserError
 
 FORMAT_VERSION = 2
@@ -13,3 +14,8 @@ METADATA = "da_keras.json"
 def check_format(record: dict[str, Any], path: Path) -> None:
     if record["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer da_keras. Upgrade to open it.")
+
+
+def pixel_ranges(metadata: dict[str, Any]) -> Ranges:
+    """The black and white of the target's deep images. A model that records none was trained with these fixed ones."""
+    return metadata.get("pixel_ranges", {"uint16": FULL, "int16": FULL, "int32": FULL, "float32": (0, 1)})

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from da_keras.backbones.backbone import Backbone
 from da_keras.classifier import rule
 from da_keras.classifier.metadata import FORMAT_VERSION, METADATA, check_format
 from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry, shared_ranges
 from da_keras.data.unknown import output_names
 from da_keras.errors import UserError, brief
 from da_keras.selection.decision import Decision
@@ -48,7 +50,10 @@ class Classifier:
                 archive.writestr(METADATA, json.dumps(self.metadata))
 
 
-def assemble(tower: Tower, decision: Decision, backbone: Backbone, classes: Classes) -> Classifier:
+def assemble(
+    tower: Tower, decision: Decision, backbone: Backbone, classes: Classes, target: Iterable[Entry] = ()
+) -> Classifier:
+    """`target` holds the checked target images, whose range of values the classifier keeps."""
     resized = keras.Input((backbone.side, backbone.side, 3))
     features = (tower.trunk or backbone.frozen_trunk)(layers.Cropping2D(backbone.margin)(resized))
     network = keras.Model(resized, rule.probabilities(decision, features, tower.head(features)["fc8"]), name="network")
@@ -57,10 +62,12 @@ def assemble(tower: Tower, decision: Decision, backbone: Backbone, classes: Clas
     metadata = {
         "format_version": FORMAT_VERSION,
         "class_names": output_names(classes.names, network.output_shape[-1]),
+        "class_count": len(classes.names),
         "unknown_column": decision.unknown,
         "class_numbers": dict(classes.numbers),
         "side": backbone.side,
         "crop": backbone.size,
+        "pixel_ranges": shared_ranges(target),
         "backbone": {"name": backbone.name, "weights": backbone.weights_id, "licence": backbone.licence()},
     }
     return Classifier(keras.Model(images, network(resize(images)), name="classifier"), metadata)

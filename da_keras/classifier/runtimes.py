@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from da_keras.classifier.metadata import METADATA, check_format
+from da_keras.classifier.metadata import METADATA, check_format, pixel_ranges
 from da_keras.classifier.model import Classifier, load_classifier
 from da_keras.data.classes import Classes
 from da_keras.data.decode import UnreadableImage, decode
+from da_keras.data.depth import Ranges
 from da_keras.data.entry import Entry
 from da_keras.errors import UserError, brief
 from da_keras.export import saved_model
@@ -32,8 +33,23 @@ class Runtime:
     from_bytes: Callable[[list[bytes]], dict[str, np.ndarray]] | None = None
 
     @property
+    def names(self) -> list[str]:
+        """A name for each column of probabilities."""
+        return self.metadata["class_names"]
+
+    @property
+    def unknown(self) -> int | None:
+        """The column for images of no class, if the model has one."""
+        return self.metadata.get("unknown_column")
+
+    @property
     def classes(self) -> Classes:
-        return Classes(tuple(self.metadata["class_names"]), self.metadata["class_numbers"])
+        """The source's classes, without a column that was added for `unknown`."""
+        return Classes(tuple(self.names[: self.metadata.get("class_count")]), self.metadata["class_numbers"])
+
+    @property
+    def ranges(self) -> Ranges:
+        return pixel_ranges(self.metadata)
 
     def stream(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, np.ndarray | UnreadableImage]]:
         """Each entry in turn with its probabilities, or with why it has none. Neighbours of one size share a batch."""

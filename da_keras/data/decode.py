@@ -11,9 +11,16 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 MAX_PIXELS = 250_000_000
 # Part of every cache key: raise it when the same file starts to give other pixels.
-VERSION = 1
+VERSION = 2
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# A file with one of these endings is meant as a picture, whether its format is read or not.
+IMAGE_SUFFIXES = frozenset(
+    "jpg jpeg jpe jfif jif mpo png apng webp bmp dib tif tiff btf gif heic heif hif avif jp2 j2k j2c jpf jpx "  # noqa: SIM905
+    "pbm pgm ppm pnm pam pfm jxl jxr wdp hdp jls tga pcx psd psb xcf exr hdr qoi dds sgi ras dpx xbm xpm svg eps "
+    "dcm dicom fits fit fts czi nd2 lif lsm oib oir vsi svs ndpi dm3 dm4 mrc "
+    "dng cr2 cr3 crw nef nrw arw sr2 orf rw2 raf pef srw x3f".split()
+)
 
 # Pillow's other formats stay off; some of them start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "HEIF")

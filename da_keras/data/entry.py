@@ -2,11 +2,13 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from da_keras.data.decode import decode, to_png
+from da_keras.data.depth import Range
 from da_keras.errors import UserError
 
 
@@ -20,6 +22,7 @@ class Entry:
         label: its class, if known.
         digest: the SHA-256 of its bytes, once it has been checked.
         content: those bytes, if it is held in memory and has no file.
+        range: its domain's black and white, if it has more than 8 bits and does not declare them.
     """
 
     name: str
@@ -27,6 +30,14 @@ class Entry:
     label: str | None = None
     digest: str = ""
     content: bytes | None = dataclasses.field(default=None, repr=False)
+    range: Range | None = None
+
+    @property
+    def key(self) -> str:
+        """Names its pixels in a cache. The same bytes give other pixels under another range."""
+        if self.range is None:
+            return self.digest
+        return hashlib.sha256(f"{self.digest} {self.range.black:.17g} {self.range.white:.17g}".encode()).hexdigest()
 
     @classmethod
     def of_pixels(cls, name: str, pixels: np.ndarray, label: str | None = None) -> "Entry":
@@ -42,3 +53,10 @@ class Entry:
         if hashlib.sha256(data).hexdigest() != self.digest:
             raise UserError(f"{self.path} changed while the command was running.")
         return decode(data, side)
+
+
+def shared_ranges(entries: Iterable[Entry]) -> dict[str, list[float]]:
+    """The ranges on which the entries agree. Where cameras differ, no one range is right for their next images."""
+    found = sorted({entry.range for entry in entries if entry.range})
+    kinds = [kind for kind, _, _ in found]
+    return {kind: [black, white] for kind, black, white in found if kinds.count(kind) == 1}

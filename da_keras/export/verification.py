@@ -23,7 +23,7 @@ class Reference:
     """Some image files, and what the Keras model makes of them."""
 
     def __init__(self, keras: Runtime, paths: Sequence[Path]) -> None:
-        self.names = keras.classes.names
+        self.names = keras.names
         self.contents, self.images = [], []
         for path in paths:
             image = decode(path, keras.metadata["side"])
