@@ -36,7 +36,7 @@ class Evidence:
     exhibits: dict[str, Any]
 
     def metrics(self) -> dict[str, Any]:
-        return dict(self.figures)
+        return {**self.figures, "student": self.about.get("student")}
 
     def save(self, path: Path) -> None:
         files.write_text(path, json.dumps(vars(self), separators=(",", ":"), allow_nan=False))
@@ -113,7 +113,6 @@ def assess(
         "labels": labels,
         "cameras": by_camera,
         "weak_camera": weak,
-        "student": about.get("student"),
         "temperature": outcome.decision.get("temperature"),
         "choice": choice,
         "versions": _versions(),

@@ -87,6 +87,22 @@ def test_a_bare_run_has_a_report(answers):
     assert "Expected accuracy: 65 to 85%" in text and "Not adapted" in text and "Exports" not in text
 
 
+@pytest.mark.parametrize("size", [(1280, 720), (360, 740)])
+def test_the_first_screen_has_the_answer_in_plain_words(report, browser, size):
+    browser.show(report, *size)
+    width, bottom, text = browser.execute_script(
+        """const texts = [...document.querySelectorAll("p, h2, th")];
+        const above = texts.filter(e => e.getBoundingClientRect().top < innerHeight);
+        const bottom = document.getElementById("summary").getBoundingClientRect().bottom;
+        return [document.documentElement.scrollWidth, bottom, above.map(e => e.innerText).join(" ")]"""
+    )
+    assert width <= size[0] and bottom <= size[1]
+    assert "Measured accuracy: 93 to 100%" in text and "Next step" in text
+    assert not any(word in text.lower() for word in ("modularity", "candidate", "pseudo", "fc7", "logit"))
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    assert not browser.get_log("browser")
+
+
 def test_a_report_needs_no_tensorflow():
     code = "import sys, da_keras.evaluation.report.page; assert not {'tensorflow', 'keras'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -19,7 +19,7 @@ def render(evidence: Any, exports: Any) -> str:
     return templates.fill(
         "report/page.html",
         about=evidence.about,
-        figures=evidence.figures,
+        figures=evidence.metrics(),
         shown=shown,
         exports=exports,
         largest_share=max(max(row["shares"]) for row in shown["classes"]),
