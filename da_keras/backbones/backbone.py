@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from keras import layers
 
 from da_keras import files
 from da_keras.backbones import NO_WEIGHTS
+from da_keras.backbones.description import describe
 from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS
+from da_keras.backbones.text import TOKEN_TABLE, TextTower
 from da_keras.backbones.weights import Recording
 from da_keras.data.downloads import DownloadError
 from da_keras.data.places import default_cache
@@ -67,7 +69,9 @@ class Backbone:
         """Everything besides the image that decides the trunk's features."""
         recipe = {
             "version": _VERSION,
-            "name": self.name,
+            "network": describe(self.preset.build, self.size),
+            "mean": self.preset.mean,
+            "std": self.preset.std,
             "size": self.size,
             "side": self.side,
             "weights": self.weights_id,
@@ -79,11 +83,11 @@ class Backbone:
         return self.preset.licence if known else None
 
     @functools.cached_property
-    def _state(self) -> Mapping[str, np.ndarray]:
+    def checkpoint(self) -> Path:
         if self.weights or not self.preset.download:
-            return self.preset.read(Path(self.weights))
+            return Path(self.weights)
         try:
-            return self.preset.read(self.preset.download.fetch(self.cache))
+            return self.preset.download.fetch(self.cache)
         except DownloadError as error:
             raise UserError(
                 f"Cannot get the weights of {self.name}: {error}. Fetch that file elsewhere and pass "
@@ -91,7 +95,8 @@ class Backbone:
             ) from error
 
     @contextlib.contextmanager
-    def _loading(self) -> Iterator[None]:
+    def loading(self) -> Iterator[None]:
+        """Turns whatever goes wrong in reading the checkpoint into a message."""
         try:
             yield
         except (UserError, MemoryError):
@@ -109,8 +114,8 @@ class Backbone:
         normalised = layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(images)
         trunk = keras.Model(images, self.preset.build(normalised), name="trunk")
         if self.pretrained and self.preset.convert:
-            with self._loading():
-                state = Recording(self._state)
+            with self.loading():
+                state = Recording(self.preset.read(self.checkpoint))
                 for layer in trunk.layers:
                     if layer.weights:
                         layer.set_weights(self.preset.convert(layer, state))
@@ -130,8 +135,17 @@ class Backbone:
     def load_fc7(self, dense: layers.Dense) -> None:
         """Gives a head's fc7 the checkpoint's weights."""
         if self.preset.convert:
-            with self._loading():
-                dense.set_weights(self.preset.convert(dense, self._state))
+            with self.loading():
+                dense.set_weights(self.preset.convert(dense, self.preset.read(self.checkpoint)))
+
+    @property
+    def text_tower(self) -> TextTower | None:
+        """The preset's, unless the weights are untrained or hold the image tower alone."""
+        if not (self.pretrained and self.preset.text):
+            return None
+        with self.loading():
+            whole = not self.weights or TOKEN_TABLE in set(self.preset.read(self.checkpoint))
+        return self.preset.text if whole else None
 
     @property
     def has_pretrained_fc7(self) -> bool:

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
-from da_keras.backbones import alexnet, dinov2, resnet, small_cnn, vgg, weights
-from da_keras.backbones.weights import HubFile, WebFile
+from da_keras.backbones import alexnet, resnet, small_cnn, vgg, weights
+from da_keras.backbones.text import TOKENIZER, TextTower
+from da_keras.backbones.transformer import TANH_GELU, Transformer
+from da_keras.backbones.weights import HubFile, LocalFile, WebFile
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
@@ -32,11 +35,13 @@ class Preset:
         own_fc7: whether the features are fc6 and the checkpoint has the fc7 that follows. Such a checkpoint
             fits the default `image_size` only.
         finetune_rate: the default learning rate of its pretrained layers under `--finetune`.
+        transformer: whether its layers are named `embeddings`, `<block>-<part>`, and after the blocks anything else.
+        text: the text tower that the checkpoint also holds, if any.
     """
 
     build: Callable[[keras.KerasTensor], keras.KerasTensor]
     convert: Callable[[keras.Layer, Mapping[str, np.ndarray]], list[np.ndarray]] | None = None
-    download: HubFile | WebFile | None = None
+    download: HubFile | WebFile | LocalFile | None = None
     licence: str | None = None
     read: Callable[[Path], Mapping[str, np.ndarray]] = weights.read_safetensors
     unused: tuple[str, ...] = ()
@@ -46,6 +51,8 @@ class Preset:
     sizes: range = range(32, 1025)
     own_fc7: bool = False
     finetune_rate: float = 1e-4
+    transformer: bool = False
+    text: TextTower | None = None
 
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licence: str) -> Preset:
@@ -53,15 +60,30 @@ def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licenc
     return Preset(build, resnet.convert, download, licence, unused=("fc.", "num_batches_tracked"))
 
 
-def _dinov2(width: int, download: HubFile) -> Preset:
-    build = functools.partial(dinov2.build, width=width)
-    sizes = range(2 * dinov2.PATCH, 1025, dinov2.PATCH)
-    return Preset(
-        build, dinov2.convert, download, "Apache-2.0", unused=("mask_token",), sizes=sizes, finetune_rate=1e-5
-    )
+def of_transformer(architecture: Transformer, download: HubFile | LocalFile | None = None, **fields: Any) -> Preset:
+    """A preset that reads transformers' checkpoints, and takes any whole number of patches."""
+    unused = ("mask_token", "pooler.", "classifier.", "text_model.", "logit_")
+    sizes = range(2 * architecture.patch, 1025, architecture.patch)
+    fixed = {"unused": unused, "sizes": sizes, "finetune_rate": 1e-5, "transformer": True}
+    return Preset(architecture, architecture.convert, download, **fixed, **fields)
 
+
+def _dinov2(width: int, download: HubFile) -> Preset:
+    architecture = Transformer("dinov2", width, heads=width // 64, hidden=4 * width, patch=14)
+    return of_transformer(architecture, download, licence="Apache-2.0")
+
+
+_siglip2 = functools.partial(HubFile, "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 
 PRESETS: dict[str, Preset] = {
+    "siglip2_base": of_transformer(
+        Transformer("siglip", activation=TANH_GELU),
+        _siglip2("612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b"),
+        licence="Apache-2.0",
+        mean=(127.5, 127.5, 127.5),
+        std=(127.5, 127.5, 127.5),
+        text=TextTower(_siglip2("cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322", TOKENIZER)),
+    ),
     "dinov2_small": _dinov2(
         384,
         HubFile(
@@ -114,7 +136,7 @@ PRESETS: dict[str, Preset] = {
         alexnet.build,
         alexnet.convert,
         WebFile(
-            "https://github.com/onnx/models/raw/main/validated/vision/classification/alexnet/model/bvlcalexnet-12.onnx",
+            "https://huggingface.co/onnxmodelzoo/bvlcalexnet-12/resolve/main/bvlcalexnet-12.onnx",
             "6b0da9510f27f234ee96a85dc3809dd210150fdefad87f6850f9788513216945",
         ),
         "BSD-3-Clause",

@@ -1,7 +1,8 @@
 """Fetches and reads checkpoints. Neither format can hold code."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +12,21 @@ from da_keras import files
 from da_keras.data.downloads import DownloadError, download
 from da_keras.errors import brief
 
+CHECKPOINT = "model.safetensors"
+
 
 @dataclasses.dataclass(frozen=True)
 class HubFile:
-    """`model.safetensors` at a commit of a Hugging Face repository, kept in the Hub's own cache."""
+    """A file at a commit of a Hugging Face repository, kept in the Hub's own cache."""
 
     repository: str
     revision: str
     sha256: str
+    name: str = CHECKPOINT
 
     @property
     def url(self) -> str:
-        return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/model.safetensors"
+        return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.name}"
 
     def fetch(self, cache: Path) -> Path:
         import huggingface_hub
@@ -30,7 +34,7 @@ class HubFile:
         for again in (False, True):  # The second round replaces a damaged copy.
             try:
                 path = huggingface_hub.hf_hub_download(
-                    self.repository, "model.safetensors", revision=self.revision, force_download=again
+                    self.repository, self.name, revision=self.revision, force_download=again
                 )
             except Exception as error:  # The Hub's client passes on the errors of several libraries.
                 raise DownloadError(f"{self.url} failed: {brief(error)}") from error
@@ -48,15 +52,35 @@ class WebFile:
         return download(self.url, cache / "weights" / self.url.rpartition("/")[2], f"sha256:{self.sha256}")
 
 
+@dataclasses.dataclass(frozen=True)
+class LocalFile:
+    path: Path
+
+    @property
+    def url(self) -> str:
+        return str(self.path)
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        return files.sha256(self.path)
+
+    def fetch(self, cache: Path) -> Path:
+        return self.path
+
+
 class _Safetensors(Mapping[str, np.ndarray]):
+    """Opens the file anew for each tensor, since the pages read through an open one stay in memory."""
+
     def __init__(self, path: Path) -> None:
-        self._file = safetensors.safe_open(path, "np")
-        self._names = set(self._file.keys())
+        self._path = path
+        with safetensors.safe_open(path, "np") as file:
+            self._names = set(file.keys())
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._names:
             raise KeyError(name)
-        return self._file.get_tensor(name).astype(np.float32, copy=False)
+        with safetensors.safe_open(self._path, "np") as file:
+            return file.get_tensor(name).astype(np.float32, copy=False)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -70,13 +94,26 @@ def read_safetensors(path: Path) -> Mapping[str, np.ndarray]:
     return _Safetensors(path)
 
 
-class Recording(dict[str, np.ndarray]):
+def read_rows(path: Path, name: str, rows: Iterable[int]) -> np.ndarray:
+    """A few rows of a large table in a safetensors file."""
+    with safetensors.safe_open(path, "np") as file:
+        table = file.get_slice(name)
+        return np.concatenate([table[int(row) : int(row) + 1] for row in rows]).astype(np.float32)
+
+
+class Recording(Mapping[str, np.ndarray]):
     """A view of a checkpoint that notes which tensors were taken."""
 
     def __init__(self, state: Mapping[str, np.ndarray]) -> None:
         self._state = state
         self.untouched = set(state)
 
-    def __missing__(self, name: str) -> np.ndarray:
+    def __getitem__(self, name: str) -> np.ndarray:
         self.untouched.discard(name)
         return self._state[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)

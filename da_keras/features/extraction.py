@@ -3,27 +3,47 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
+import keras
 import numpy as np
+import onnxruntime
 import tensorflow as tf
 
 from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.copying import working_copy
+from da_keras.backbones.transformer import Transformer
 from da_keras.data import rows
 from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
-from da_keras.features import bfloat16, onnx_graph, winograd
+from da_keras.features import bfloat16, onnx_graph, precision, transformer_graph, winograd
 from da_keras.progress import log, threaded
 
-BATCH = 32
+# The engines whose features are float32's to within rounding. The others are "bfloat16" and a GPU's Keras policy.
+EXACT = ("onnxruntime", "tensorflow-cpu", "tensorflow-gpu")
+
+_CPU_BATCH = 8
+_GPU_BATCH = 256
 
 Extractor = Callable[[Iterable[Entry]], Iterator[np.ndarray]]
 
 
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def choose_engine(backbone: Backbone, exact: bool) -> str:
-    if tf.config.get_visible_devices("GPU"):
-        return "tensorflow-gpu"
-    if not backbone.pretrained:  # Converting takes a while, which pays only for a trunk that later runs use again.
+    if _has_gpu():
+        mixed = backbone.pretrained and not exact and precision.on_gpus() != "float32"
+        return precision.on_gpus() if mixed else "tensorflow-gpu"
+    # Converting takes a while, which pays only for a trunk that later runs use again. A user's may not convert.
+    if not (backbone.pretrained and backbone.preset.convert):
         return "tensorflow-cpu"
     return "bfloat16" if bfloat16.supported() and not exact else "onnxruntime"
+
+
+def engine_for_few(backbone: Backbone) -> str:
+    """The exact engine for a few images, for which converting the trunk would not pay."""
+    engine = choose_engine(backbone, exact=True)
+    return "tensorflow-cpu" if engine == "onnxruntime" and not backbone.preset.transformer else engine
 
 
 def feature_cache(backbone: Backbone, engine: str) -> Cache:
@@ -35,8 +55,9 @@ def _crop(entry: Entry, backbone: Backbone) -> np.ndarray:
     return rows.resize(entry.pixels(backbone.side), backbone.side)[inner, inner]
 
 
-def _through_onnxruntime(backbone: Backbone) -> Extractor:
-    """One image per core at a time: no core waits for another, and no feature depends on its batch."""
+def _session(backbone: Backbone) -> onnxruntime.InferenceSession:
+    if isinstance(backbone.preset.build, Transformer):
+        return transformer_graph.open_session(backbone.preset.build, backbone.frozen_trunk)
     cache = Cache(backbone.cache, "graphs", backbone.recipe())
     graph = cache.get("trunk")
     if graph is None:
@@ -45,32 +66,53 @@ def _through_onnxruntime(backbone: Backbone) -> Extractor:
         winograd.rewrite(proto)
         graph = proto.SerializeToString()
         cache.put("trunk", graph)
-    session = onnx_graph.open_session(graph, threads=1)
-
-    def features(entry: Entry) -> np.ndarray:
-        return session.run(None, {"x": _crop(entry, backbone)[None]})[0][0]
-
-    return lambda entries: threaded(features, entries)
+    return onnx_graph.open_session(graph, threads=1)
 
 
-def _in_bfloat16(backbone: Backbone) -> Extractor:
-    forward = bfloat16.forward(backbone.frozen_trunk)
+def _one_by_one(backbone: Backbone, forward: Callable[[np.ndarray], np.ndarray]) -> Extractor:
+    """One image per core at a time: no core waits for another, and no feature depends on its batch."""
     return lambda entries: threaded(lambda entry: forward(_crop(entry, backbone)), entries)
 
 
-def _through_tensorflow(backbone: Backbone) -> Extractor:
-    """Pads every batch to one shape, so that no feature depends on where an interrupted run stopped."""
-    trunk = backbone.frozen_trunk
-    forward = tf.function(lambda x: trunk(x, training=False), jit_compile=bool(tf.config.get_visible_devices("GPU")))
+def _in_batches(backbone: Backbone, trunk: keras.Model) -> Extractor:
+    """Pads every batch to one shape, so that no feature depends on where an interrupted run stopped.
+
+    A GPU's batch is halved until it fits.
+    """
+    # A user's own network may have layers that XLA lacks.
+    xla = _has_gpu() and bool(backbone.preset.convert)
+    forward = tf.function(lambda x: tf.cast(trunk(x, training=False), tf.float32), jit_compile=xla, autograph=False)
+    pixels = backbone.size**2 / 224**2
+    size = max(1, int(_GPU_BATCH / max(1, pixels)) if _has_gpu() else int(_CPU_BATCH / max(1 / 4, pixels)))
+
+    def features(batch: list[np.ndarray]) -> Iterator[np.ndarray]:
+        nonlocal size
+        while batch:
+            part = batch[:size]
+            try:
+                with precision.true_float32():
+                    found = forward(np.stack(part + part[:1] * (size - len(part)))).numpy()
+            except tf.errors.ResourceExhaustedError:
+                if size == 1:
+                    raise
+                size //= 2
+            else:
+                batch = batch[size:]
+                yield from found[: len(part)]
 
     def extract(entries: Iterable[Entry]) -> Iterator[np.ndarray]:
         crops = threaded(lambda entry: _crop(entry, backbone), entries)
-        while batch := list(itertools.islice(crops, BATCH)):
-            yield from forward(np.stack(batch + batch[:1] * (BATCH - len(batch)))).numpy()[: len(batch)]
+        while batch := list(itertools.islice(crops, size)):
+            yield from features(batch)
 
     return extract
 
 
 def extractor(backbone: Backbone, engine: str) -> Extractor:
-    routes = {"onnxruntime": _through_onnxruntime, "bfloat16": _in_bfloat16}
-    return routes.get(engine, _through_tensorflow)(backbone)
+    if engine == "onnxruntime":
+        session = _session(backbone)
+        return _one_by_one(backbone, lambda image: session.run(None, {"x": image[None]})[0][0])
+    trunk = backbone.frozen_trunk
+    if engine == "bfloat16":
+        return _one_by_one(backbone, bfloat16.forward(trunk))
+    return _in_batches(backbone, trunk if engine in EXACT else working_copy(trunk, engine))

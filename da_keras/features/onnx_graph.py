@@ -1,10 +1,11 @@
 """Keras models as ONNX graphs, and sessions to run them."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import keras
 import numpy as np
@@ -20,6 +21,19 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     one = graph.make_const(f"{name}/one", np.ones((), np.float32))
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], graph.make_node("Erf", list(node.input)).output[0]])
+
+
+@contextlib.contextmanager
+def _without_backups() -> Iterator[None]:
+    """Only this variable keeps tf2onnx from copying the whole graph before each of its passes."""
+    name = "TF2ONNX_CATCH_ERRORS"
+    ours = name not in os.environ
+    os.environ.setdefault(name, "false")
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ[name]
 
 
 def convert(model: keras.Model) -> onnx.ModelProto:
@@ -38,8 +52,7 @@ def convert(model: keras.Model) -> onnx.ModelProto:
         tf.TensorSpec(model.input_shape, name="x"),
         [tf.TensorSpec(w.shape, name=n) for n, w in kernels.items()],
     ]
-    # Without this variable it also copies the whole graph before each of its passes.
-    with mock.patch.dict(os.environ, TF2ONNX_CATCH_ERRORS="false"):
+    with _without_backups():
         proto, _ = tf2onnx.convert.from_function(
             tf.function(forward, autograph=False), signature, OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
         )
@@ -48,9 +61,14 @@ def convert(model: keras.Model) -> onnx.ModelProto:
     return proto
 
 
-def open_session(model: Path | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
-    """A CPU session. With `threads=0` onnxruntime uses every core."""
+def open_session(
+    model: Path | bytes, threads: int = 0, weights: Mapping[str, np.ndarray] | None = None
+) -> onnxruntime.InferenceSession:
+    """A CPU session. With `threads=0` onnxruntime uses every core. `weights` are the model's external tensors."""
     options = onnxruntime.SessionOptions()
+    if weights:
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        options.add_external_initializers(list(weights), values)
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

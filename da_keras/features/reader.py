@@ -1,7 +1,7 @@
 """A frozen trunk's features of a list of images, each extracted once and then read from the cache."""
 
-import functools
-from collections.abc import Callable, Sequence
+import collections
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,54 +9,76 @@ from da_keras.backbones.backbone import Backbone
 from da_keras.data import rows
 from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
+from da_keras.errors import UserError
 from da_keras.features import extraction
 from da_keras.progress import bar
 
-
-def fill_cache(entries: Sequence[Entry], cache: Cache, start: Callable[[], extraction.Extractor], role: str) -> None:
-    """Extracts and stores the missing features one by one, so that an interruption loses next to nothing."""
-    if missing := [entry for entry in entries if cache.get(entry.digest) is None]:
-        features = bar(start()(missing), f"Features of the {role}", len(missing))
-        for entry, row in zip(missing, features, strict=True):
-            cache.put(entry.digest, row.astype("<f4").tobytes())
+Start = Callable[[], extraction.Extractor]
 
 
-def feature_rows(
-    entries: Sequence[Entry], cache: Cache, start: Callable[[], extraction.Extractor], role: str
-) -> np.ndarray:
+def _extract(entries: Sequence[Entry], cache: Cache, start: Start) -> Iterator[np.ndarray]:
+    """Stores the features one by one, so that an interruption loses next to nothing."""
+    for entry, features in zip(entries, start()(entries), strict=True):
+        if not np.isfinite(row := features.astype("<f4")).all():
+            raise UserError(
+                f"The backbone's features of {entry.path} are not finite. Check its weights, or try --exact_features."
+            )
+        cache.put(entry.digest, row.tobytes())
+        yield row
+
+
+def _each(entries: Sequence[Entry], cache: Cache, start: Start, role: str) -> Iterator[np.ndarray]:
+    """New features are passed on as they come, since the cache may not keep them."""
+    stored = [cache.get(entry.digest) is not None for entry in entries]
+    missing = [entry for entry, there in zip(entries, stored, strict=True) if not there]
+    new = iter(bar(_extract(missing, cache, start), f"Features of the {role}", len(missing)) if missing else ())
+    for entry, there in zip(entries, stored, strict=True):
+        if not there:
+            yield next(new)
+        elif (data := cache.get(entry.digest)) is not None:
+            yield np.frombuffer(data, "<f4")
+        else:  # Someone has cleared the cache meanwhile.
+            yield from _extract([entry], cache, start)
+    next(new, None)  # Ends the bar.
+
+
+def feature_rows(entries: Sequence[Entry], cache: Cache, start: Start, role: str) -> np.ndarray:
     """Features `[N, D]`. The engine is started only if some are missing from the cache."""
-    fill_cache(entries, cache, start, role)
-
-    def load(entry: Entry) -> np.ndarray:
-        data = cache.get(entry.digest)
-        # Someone may have cleared the cache meanwhile.
-        return next(start()([entry])) if data is None else np.frombuffer(data, "<f4")
-
-    return rows.stack(map(load, entries), len(entries), cache.folder)
+    return rows.stack(_each(entries, cache, start, role), len(entries), cache.folder)
 
 
 class FeatureReader:
-    """Reads through the machine's quickest engine, or with `exact` through its quickest one in float32."""
+    """Reads through the machine's quickest engine, or with `exact` through its quickest one in true float32."""
 
     def __init__(self, backbone: Backbone, exact: bool = False) -> None:
         self.backbone = backbone
         self._engine = extraction.choose_engine(backbone, exact)
-        self._start = functools.cache(lambda engine: extraction.extractor(backbone, engine))
+        self._started: dict[str, extraction.Extractor] = {}
 
     @property
     def is_rounded(self) -> bool:
         """Whether its features can differ enough from the exported model's to change a label."""
-        return self._engine == "bfloat16"
+        return self._engine not in extraction.EXACT
 
-    def _route(self, engine: str) -> tuple[Cache, Callable[[], extraction.Extractor]]:
-        return extraction.feature_cache(self.backbone, engine), lambda: self._start(engine)
+    def _route(self, engine: str) -> tuple[Cache, Start]:
+        def start() -> extraction.Extractor:
+            if engine not in self._started:
+                self.release()
+                self._started[engine] = extraction.extractor(self.backbone, engine)
+            return self._started[engine]
+
+        return extraction.feature_cache(self.backbone, engine), start
+
+    def release(self) -> None:
+        """Frees the engine, which holds a copy of the weights. It starts again if it is needed."""
+        self._started.clear()
 
     def fill(self, entries: Sequence[Entry], role: str) -> None:
-        fill_cache(entries, *self._route(self._engine), role)
+        collections.deque(_each(entries, *self._route(self._engine), role), maxlen=0)
 
     def rows(self, entries: Sequence[Entry], role: str) -> np.ndarray:
         return feature_rows(entries, *self._route(self._engine), role)
 
     def exact_rows(self, entries: Sequence[Entry]) -> np.ndarray:
-        """Float32 features of a few images, for which converting the trunk would not pay."""
-        return feature_rows(entries, *self._route("tensorflow-cpu"), "close calls")
+        """Float32 features of a few images."""
+        return feature_rows(entries, *self._route(extraction.engine_for_few(self.backbone)), "close calls")

@@ -1,0 +1,108 @@
+"""A vision transformer as an ONNX graph for one image, written directly.
+
+That takes a moment where converting the Keras model takes half a minute, and gives onnxruntime its fused operators.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from da_keras.backbones.transformer import TANH_GELU, Transformer
+from da_keras.features import onnx_graph
+
+_OPSET, _IR_VERSION = 20, 9
+
+
+class _Writer:
+    """Collects the nodes. A value is the name of a node's output, and tokens are rows of a matrix."""
+
+    def __init__(self, architecture: Transformer, trunk: keras.Model) -> None:
+        self.architecture, self.trunk = architecture, trunk
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        # Kept outside the graph, which is copied several times on its way into a session.
+        self.kernels: dict[str, np.ndarray] = {}
+
+    def constant(self, value: Any) -> str:
+        name, array = f"constant{len(self.initializers)}", np.asarray(value, order="C")
+        if array.ndim < 2:
+            self.initializers.append(numpy_helper.from_array(array, name))
+            return name
+        tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="memory")
+        self.initializers.append(tensor)
+        self.kernels[name] = array
+        return name
+
+    def op(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(operator, names, [f"value{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def weights(self, layer: str) -> list[np.ndarray]:
+        return self.trunk.get_layer(layer).get_weights()
+
+    def dense(self, x: str, layer: str, scale: Any = None) -> str:
+        return self.op("Gemm", x, *(w if scale is None else w * scale for w in self.weights(layer)))
+
+    def norm(self, x: str, layer: str) -> str:
+        return self.op("LayerNormalization", x, *self.weights(layer), epsilon=self.architecture.epsilon)
+
+    def per_head(self, x: str, order: list[int]) -> str:
+        return self.op("Transpose", self.op("Reshape", x, [0, self.architecture.heads, -1]), perm=order)
+
+    def mix(self, scores: str, values: str) -> str:
+        """From scores `[heads, queries, tokens]` to the weighted values `[queries, width]`."""
+        mixed = self.op("MatMul", self.op("Softmax", scores), self.per_head(values, [1, 0, 2]))
+        return self.op("Reshape", self.op("Transpose", mixed, perm=[1, 0, 2]), [0, -1])
+
+    def attend(self, x: str, block: str, scale: Any) -> str:
+        queries = self.dense(x, f"{block}-query", (self.architecture.width // self.architecture.heads) ** -0.5)
+        keys, values = self.dense(x, f"{block}-key"), self.dense(x, f"{block}-value")
+        scores = self.op("MatMul", self.per_head(queries, [1, 0, 2]), self.per_head(keys, [1, 2, 0]))
+        return self.dense(self.mix(scores, values), f"{block}-merge", scale)
+
+    def mlp(self, x: str, block: str, scale: Any = None) -> str:
+        approximate = "tanh" if self.architecture.activation == TANH_GELU else "none"
+        hidden = self.op("Gelu", self.dense(x, f"{block}-expand"), approximate=approximate)
+        return self.dense(hidden, f"{block}-reduce", scale)
+
+    def embed(self, image: str) -> str:
+        patch, rescaling = self.architecture.patch, self.trunk.layers[1]
+        grid = self.trunk.input_shape[1] // patch
+        x = self.op("Add", self.op("Mul", image, np.float32(rescaling.scale)), np.float32(rescaling.offset))
+        x = self.op("Transpose", self.op("Reshape", x, [grid, patch, grid, patch * 3]), perm=[0, 2, 1, 3])
+        x = self.op("Pad", self.op("Reshape", x, [grid * grid, -1]), [self.architecture.class_tokens, 0, 0, 0])
+        return self.dense(x, "embeddings")
+
+    def pool(self, x: str) -> str:
+        if self.architecture.family == "siglip":
+            scores = self.op("Unsqueeze", self.op("Transpose", self.dense(x, "pool-scores")), [1])
+            y = self.dense(self.mix(scores, self.dense(x, "pool-value")), "pool-merge")
+            return self.op("Add", y, self.mlp(self.norm(y, "pool-norm"), "pool"))
+        first = self.op("Slice", x, [0], [1])
+        if self.architecture.family == "vit":
+            return first
+        return self.op("Concat", first, self.op("ReduceMean", self.op("Slice", x, [1], [2**31]), [0]), axis=1)
+
+    def features(self, image: str) -> str:
+        x = self.embed(image)
+        for block in map(str, range(self.architecture.depth)):
+            for i, branch in enumerate((self.attend, self.mlp), start=1):
+                scale = self.weights(f"{block}-layer_scale{i}")[0] if self.architecture.family == "dinov2" else None
+                x = self.op("Add", x, branch(self.norm(x, f"{block}-norm{i}"), block, scale))
+        return self.pool(self.norm(x, "layernorm"))
+
+
+def open_session(architecture: Transformer, trunk: keras.Model) -> onnxruntime.InferenceSession:
+    """A session on one thread, from `x`, one image `[1, S, S, 3]` in 0..255, to the trunk's features `[1, D]`."""
+    writer = _Writer(architecture, trunk)
+    output = helper.make_tensor_value_info(writer.features("x"), TensorProto.FLOAT, None)
+    image = helper.make_tensor_value_info("x", TensorProto.FLOAT, (1, *trunk.input_shape[1:]))
+    graph = helper.make_graph(writer.nodes, "trunk", [image], [output], writer.initializers)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    return onnx_graph.open_session(model.SerializeToString(), threads=1, weights=writer.kernels)
