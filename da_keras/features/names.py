@@ -13,6 +13,7 @@ from da_keras.backbones.backbone import Backbone
 from da_keras.data.cache import Cache
 from da_keras.data.downloads import DownloadError
 from da_keras.errors import UserError
+from da_keras.features import memory
 from da_keras.progress import bar, log
 
 PROMPTS = ("this is a photo of {}.", "{}")
@@ -62,4 +63,5 @@ def embed(backbone: Backbone, names: Sequence[str]) -> np.ndarray | None:
             for each, row in zip(missing, bar(rows, "Reading the class names", len(missing), "name"), strict=True):
                 found[each] = row
                 cache.put(files.fingerprint(each), row.tobytes())
+        memory.give_back()
     return np.stack([found[each] for each in texts])

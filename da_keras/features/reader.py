@@ -10,7 +10,7 @@ from da_keras.data import rows
 from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
 from da_keras.errors import UserError
-from da_keras.features import extraction
+from da_keras.features import extraction, memory
 from da_keras.progress import bar
 
 Start = Callable[[], extraction.Extractor]
@@ -23,19 +23,19 @@ def _extract(entries: Sequence[Entry], cache: Cache, start: Start) -> Iterator[n
             raise UserError(
                 f"The backbone's features of {entry.path} are not finite. Check its weights, or try --exact_features."
             )
-        cache.put(entry.digest, row.tobytes())
+        cache.put(entry.key, row.tobytes())
         yield row
 
 
 def _each(entries: Sequence[Entry], cache: Cache, start: Start, role: str) -> Iterator[np.ndarray]:
     """New features are passed on as they come, since the cache may not keep them."""
-    stored = [cache.get(entry.digest) is not None for entry in entries]
+    stored = [cache.get(entry.key) is not None for entry in entries]
     missing = [entry for entry, there in zip(entries, stored, strict=True) if not there]
     new = iter(bar(_extract(missing, cache, start), f"Features of the {role}", len(missing)) if missing else ())
     for entry, there in zip(entries, stored, strict=True):
         if not there:
             yield next(new)
-        elif (data := cache.get(entry.digest)) is not None:
+        elif (data := cache.get(entry.key)) is not None:
             yield np.frombuffer(data, "<f4")
         else:  # Someone has cleared the cache meanwhile.
             yield from _extract([entry], cache, start)
@@ -65,13 +65,16 @@ class FeatureReader:
             if engine not in self._started:
                 self.release()
                 self._started[engine] = extraction.extractor(self.backbone, engine)
+                memory.give_back()
             return self._started[engine]
 
         return extraction.feature_cache(self.backbone, engine), start
 
     def release(self) -> None:
         """Frees the engine, which holds a copy of the weights. It starts again if it is needed."""
-        self._started.clear()
+        if self._started:
+            self._started.clear()
+            memory.give_back()
 
     def fill(self, entries: Sequence[Entry], role: str) -> None:
         collections.deque(_each(entries, *self._route(self._engine), role), maxlen=0)
