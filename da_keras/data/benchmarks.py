@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from da_keras import files
-from da_keras.data import folders
+from da_keras.data import folders, layouts
 from da_keras.data.downloads import DownloadError, download, unpack
 from da_keras.data.entry import Entry
+from da_keras.data.names import name_key
 from da_keras.errors import UserError
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar")
@@ -67,7 +68,7 @@ BENCHMARKS = {
         "Office-Home: Venkateswara, Eusebio, Chakraborty and Panchanathan, CVPR 2017. Non-commercial use only.",
         {"art": ("art",), "clipart": ("clipart",), "product": ("product",), "real_world": ("realworld",)},
         65,
-        _DRIVE + "0B81rNlvomiwed0V1YUxQdC1uOTg",
+        _DRIVE + "0B81rNlvomiwed0V1YUxQdC1uOTg&resourcekey=0-2SNWq0CDAuWOBRRBL7ZZsw",
         "OfficeHomeDataset_10072016.zip",
         "md5:b1c14819770c4448fd5b6d931031c91c",
     ),
@@ -82,7 +83,7 @@ def images_hash(entries: list[Entry]) -> str:
 def _domain_folders(root: Path, names: tuple[str, ...], depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
     for child in sorted(root.iterdir()):
         if os.path.isdir(child) and not child.name.startswith((".", "__MACOSX")):
-            if folders.name_key(child.name) in names:
+            if name_key(child.name) in names:
                 yield child
             elif depth > 1:
                 yield from _domain_folders(child, names, depth - 1)
@@ -94,7 +95,7 @@ def _read_under(root: Path, benchmark: Benchmark, domain: str) -> list[Entry]:
     found = []
     for folder in _domain_folders(root, benchmark.domains[domain]):
         if images := folders.find_images(folder):
-            entries = [entry for entry in folders.label_by_top_folder(folder, images, True) if entry.label]
+            entries = [entry for entry in layouts.label_by_class_folder(folder, images, True) if entry.label]
             found.append((len({entry.label for entry in entries}), entries))
     usable = [(count != benchmark.classes, entries) for count, entries in found if count > 1 and count not in others]
     return min(usable, key=lambda pair: pair[0])[1] if usable else []

@@ -1,13 +1,29 @@
 """A classifier's classes, and the matching of other people's labels to them by name."""
 
 import collections
+import csv
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
-from da_keras.data.entry import Entry
-from da_keras.data.folders import folders_of, name_key
-from da_keras.data.lists import folder_names_of_numbers
+from da_keras.data.names import name_key, number, tidy
+from da_keras.data.tables import LABEL_HEADERS, is_unicode, read_lines
+from da_keras.data.unknown import UNKNOWN, unknown_column
+from da_keras.errors import UserError
+
+# Before a label, this says that it is meant as a new class, however like an old one it looks.
+NEW = "new:"
+# What people and programs write where they have no label.
+_PLACEHOLDER = re.compile(r"[-?.]+|-1(\.0+)?|#?n/?a|nan|null|none|unlabell?ed|skip(ped)?|todo|tbd")
+
+
+def _by_number(label: str, names: Iterable[str]) -> list[str]:
+    value = number(label)
+    return [] if value is None else [name for name in names if number(name) == value]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,27 +44,84 @@ class Classes:
             groups[name_key(name)].append(name)
         return dict(groups)
 
+    @property
+    def other(self) -> str:
+        """The label of an image of none of the classes: `unknown`, spelled as a class of that name is."""
+        return (*self.names, UNKNOWN)[unknown_column(self.names)]
+
     def match(self, label: str) -> str | None:
-        """The class of that exact name, or else the only one that differs in case and separators alone."""
+        """The class of that exact name, or else the only one that differs in case, separators or zeros alone."""
         if label in self.index:
             return label
-        alike = self.by_key.get(name_key(label), [])
+        alike = self.by_key.get(name_key(label)) or _by_number(label, self.names)
         return alike[0] if len(alike) == 1 else None
 
-    def label_by_folder(self, entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
-        """Labels each image with the outermost of its folders that is a class. Also returns the other folders."""
-        found = {f: next(filter(None, map(self.match, f)), None) for f in set(map(folders_of, entries))}
-        unmatched = sorted("/".join(folders) for folders, label in found.items() if folders and label is None)
-        return [dataclasses.replace(entry, label=found[folders_of(entry)]) for entry in entries], unmatched
+    def numbered(self, label: str) -> str | None:
+        """The class to which the source's list gave this number."""
+        return next((self.numbers[written] for written in _by_number(label, self.numbers)), None)
 
-    def label_by_list(self, entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
-        """Turns written labels into classes. Also returns the labels that match none."""
-        folders = folder_names_of_numbers(entries)
-        found = {}
-        for label in {entry.label for entry in entries if entry.label is not None}:
-            # Two lists may number their classes differently, so a list's own folders come before the source's numbers.
-            found[label] = self.match(label) or self.match(folders.get(label, ""))
-        if not any(found.values()):
-            found = {label: self.numbers.get(label) for label in found}
-        unmatched = sorted(label for label, name in found.items() if name is None)
-        return [dataclasses.replace(entry, label=found.get(entry.label or "")) for entry in entries], unmatched
+    def is_placeholder(self, label: str) -> bool:
+        return not self.match(label) and bool(_PLACEHOLDER.fullmatch(name_key(label)))
+
+    def refuse_alike(self, whose: str) -> None:
+        for alike in self.by_key.values():
+            # Single letters are the usual case of classes that really differ in case alone.
+            if len(alike) > 1 and max(map(len, alike)) > 1:
+                raise UserError(
+                    f"{whose} {' and '.join(map(repr, alike))} differ only in case or separators. "
+                    "Give them one spelling if they are one class, or distinct names if not."
+                )
+
+    @staticmethod
+    def union(several: Sequence["Classes"]) -> tuple["Classes", list[dict[str, str]]]:
+        """All the sources' classes, as the first to have each spells it, and each source's names in that spelling."""
+        names: set[str] = set()
+        renamings = []
+        for classes in several:
+            earlier = Classes(tuple(sorted(names)))
+            wanted = {name: earlier.match(name) or name for name in classes.names}
+            claims = collections.Counter(wanted.values())  # What one source tells apart stays apart.
+            renamings.append({name: to if claims[to] == 1 else name for name, to in wanted.items()})
+            names.update(renamings[-1].values())
+        if len(names) < 2:
+            raise UserError(f"The sources have one class only ({', '.join(names)}). A classifier needs two or more.")
+        meanings = collections.defaultdict(set)
+        for classes, renaming in zip(several, renamings, strict=True):
+            for written, name in classes.numbers.items():
+                meanings[str(number(written))].add(renaming[name])
+        numbers = {written: min(meant) for written, meant in meanings.items() if len(meant) == 1}
+        return Classes(tuple(sorted(names)), numbers), renamings
+
+
+def _cells(line: str) -> list[str]:
+    return next(csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True), [])
+
+
+def _names_in(file: Path) -> list[str]:
+    lines = [line.strip() for line in read_lines(file) if line.strip(",; \t\n") and not line.startswith("# ")]
+    if len(lines) == 1:
+        return _cells(lines[0])
+    names = [line.rstrip(",;\t") for line in lines]
+    return names[1:] if names and file.suffix == ".csv" and name_key(names[0]) in (*LABEL_HEADERS, "name") else names
+
+
+def read_class_names(spec: str | os.PathLike[str] | Sequence[str]) -> Classes:
+    """The classes in `a,b,c`, in a sequence, or in a text file with a name on each line. They are sorted."""
+    written = [os.fspath(spec)] if isinstance(spec, str | os.PathLike) else list(spec)
+    if len(written) == 1:
+        path = os.path.expanduser(written[0])
+        if os.path.isdir(path):
+            raise UserError(f"--classes: {path} is a folder. Give names, as in --classes=mug,pen, or a text file.")
+        if not os.path.exists(path) and re.fullmatch(r"[^,]*(/[^,]*|\.(txt|csv|names))", path):
+            raise UserError(f"--classes: {path} does not exist.")
+        written = _names_in(Path(path)) if os.path.exists(path) else _cells(written[0].replace("\n", ","))
+    names = [unicodedata.normalize("NFC", name) for name in map(tidy, written) if name]
+    if broken := [name for name in names if not is_unicode(name)]:
+        raise UserError(f"--classes: {broken[0]!r} is not UTF-8. Save the names as UTF-8.")
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise UserError(f"--classes names {twice[0]!r} twice.")
+    if len(names) < 2:
+        raise UserError(f"--classes needs two names or more, as in --classes=mug,pen, and has {len(names)}.")
+    classes = Classes(tuple(sorted(names)))
+    classes.refuse_alike("--classes: the names")
+    return classes

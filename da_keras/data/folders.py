@@ -1,50 +1,51 @@
-"""Finds the images in a folder, and reads its sub-folders as classes."""
+"""Finds the images in a folder."""
 
-import collections
-import dataclasses
-import itertools
 import os
-import unicodedata
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from da_keras.data.decode import has_image_header
+from da_keras.data.decode import IMAGE_SUFFIXES, has_image_header
 from da_keras.data.entry import Entry
-from da_keras.errors import UserError
 from da_keras.progress import log, some
 
-# A file with one of these endings is meant as a picture, so it is named if it cannot be read.
-IMAGE_SUFFIXES = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "heic", "heif", "avif")
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+def has_image_suffix(name: str) -> bool:
+    _, dot, suffix = name.rpartition(".")
+    return bool(dot) and suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_hidden(name: str) -> bool:
+    """`.22` is a calibre, and no system hides anything under such a name."""
+    return name.casefold() in _SYSTEM_NAMES or (name.startswith(".") and not re.fullmatch(r"\.\d[^.]*", name))
+
+
+def walk(folder: Path, depth: float = float("inf"), ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files in a folder and in `depth` levels below it, without hidden ones."""
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # A link back up the tree.
         return
-    with os.scandir(folder) as scan:
-        names = sorted(child.name for child in scan)
-    for name in names:
-        if name.startswith(".") or name.casefold() in _SYSTEM_NAMES:
+    for name in sorted(os.listdir(folder)):
+        if is_hidden(name):
             continue
-        if os.path.isdir(folder / name):
-            yield from _walk(folder / name, (*ancestors, real))
-        else:
+        if not os.path.isdir(folder / name):
             yield folder / name
+        elif depth:
+            yield from walk(folder / name, depth - 1, (*ancestors, real))
 
 
-def _is_image(path: Path) -> bool:
-    if path.exists() and not path.is_file():  # Reading a pipe would hang.
-        return False
-    return path.suffix[1:].lower() in IMAGE_SUFFIXES or has_image_header(path)
+def is_image(path: Path) -> bool:
+    """Whether its ending or content shows that it is meant as a picture, be it readable or not."""
+    return has_image_suffix(path.name) or has_image_header(path)
 
 
 def find_images(root: Path) -> list[Entry]:
-    """Every picture under `root`, known by its ending or its content."""
     entries, others = [], []
-    for path in _walk(root, ()):
+    for path in walk(root):
         name = path.relative_to(root).as_posix()
-        if _is_image(path):
+        if (path.is_file() or not path.exists()) and is_image(path):  # Reading a pipe would hang.
             entries.append(Entry(name, path))
         else:
             others.append(name)
@@ -55,58 +56,3 @@ def find_images(root: Path) -> list[Entry]:
 
 def folders_of(entry: Entry) -> tuple[str, ...]:
     return tuple(entry.name.split("/")[:-1])
-
-
-def _wrapper_depth(folders: Sequence[tuple[str, ...]]) -> int:
-    """How many leading levels, such as `images/`, hold a single folder with folders inside."""
-    depth = 0
-    while len({f[depth] for f in folders if len(f) > depth}) == 1 and any(len(f) > depth + 1 for f in folders):
-        depth += 1
-    return depth
-
-
-def _refuse_domains(root: Path, folders: Sequence[tuple[str, ...]]) -> None:
-    below = collections.defaultdict(list)
-    for top, *rest in filter(None, set(folders)):
-        below[top].append(tuple(rest))
-    children = {}
-    for top, paths in below.items():
-        depth = _wrapper_depth(paths)
-        children[top] = {name_key(path[depth]) for path in paths if len(path) > depth}
-    alike: set[str] = set()
-    for a, b in itertools.combinations([top for top in children if len(children[top]) > 1], 2):
-        if 2 * len(children[a] & children[b]) > min(len(children[a]), len(children[b])):
-            alike |= {a, b}
-    if alike and 2 * len(alike) >= len(children):
-        raise UserError(
-            f"The folders in {root} ({some(sorted(alike))}) share their sub-folders' names, so they look like "
-            f"domains. To train on one, pass --source={root / min(alike)}. If they are the classes, "
-            "add --top_folders_are_classes."
-        )
-
-
-def label_by_top_folder(root: Path, entries: Sequence[Entry], top_folders_are_classes: bool) -> list[Entry]:
-    """Labels each image with its class folder. Images beside the class folders get no label."""
-    folders = [folders_of(entry) for entry in entries]
-    depth = _wrapper_depth(folders)
-    inner = [f[depth:] for f in folders]
-    if not top_folders_are_classes:
-        _refuse_domains(root.joinpath(*max(folders, key=len)[:depth]), inner)
-    return [dataclasses.replace(e, label=f[0] if f else None) for e, f in zip(entries, inner, strict=True)]
-
-
-def empty_class_folders(root: Path, entries: Sequence[Entry]) -> list[str]:
-    """Folders beside the class folders in which no image was found."""
-    folders = [folders_of(entry) for entry in entries]
-    depth = _wrapper_depth(folders)
-    used = {f[depth] for f in folders if len(f) > depth}
-    names = (p.name for p in root.joinpath(*max(folders, key=len)[:depth]).iterdir() if os.path.isdir(p))
-    return sorted(n for n in names if n not in used and not n.startswith(".") and n.casefold() not in _SYSTEM_NAMES)
-
-
-def name_key(name: str) -> str:
-    """What remains of a class name without case, spaces, hyphens and underscores."""
-    folded = unicodedata.normalize("NFC", name.casefold())
-    # A leading hyphen is a sign: -1 and 1 are different classes.
-    sign = "-" if folded[:1] == "-" and folded[1:2].isdigit() else ""
-    return sign + "".join(c for c in folded if c not in "-_" and not c.isspace())

@@ -1,118 +1,110 @@
 """Reads `path label` list files and CSV manifests."""
 
-import csv
-import io
-import os
+import collections
+import contextlib
+import dataclasses
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from da_keras.data import finders
 from da_keras.data.entry import Entry
-from da_keras.data.folders import IMAGE_SUFFIXES, name_key
+from da_keras.data.folders import folders_of
+from da_keras.data.names import name_key, number
+from da_keras.data.tables import Finder, Row, Table, read_table
 from da_keras.errors import UserError
-from da_keras.files import unescape_cell
+from da_keras.progress import log, some
 
-_DELIMITERS = ",;\t|"
-_PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image")
-_LABEL_HEADERS = ("label", "class", "classname", "category")
-_PATH_THEN_LABEL = re.compile(rf"(.*\.(?:{'|'.join(IMAGE_SUFFIXES)}))\s+(.+)", re.IGNORECASE)
-_ROWS_TO_EXAMINE = 50
-
-Row = list[str]
-
-
-def _locate(folder: Path, cell: str) -> tuple[str, Path]:
-    """The cell's name and file. The name as written wins; then the same name as other systems spell it."""
-    names = dict.fromkeys(n for text in (cell, cell.strip()) for n in (unescape_cell(text), text))
-    for name in names:
-        slashed = name.replace("\\", "/")
-        for spelling in (name, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))):
-            if os.path.isfile(folder / spelling):
-                return spelling, folder / spelling
-    name = unescape_cell(cell.strip()).replace("\\", "/")
-    return name, folder / name
+_OTHER_KINDS = {
+    "is an archive. Unpack it, and pass the folder.": r"zip|tar|tgz|gz|bz2|xz|zst|7z|rar",
+    "is a model, not images or a list of them.": r"keras|onnx|h5|tflite|pb|pth?|ckpt|safetensors",
+    "is a spreadsheet's own file. Save it as CSV UTF-8.": r"xls[xmb]?|ods|numbers",
+    "is a video. Save its frames as images, and pass their folder.": r"mp4|mov|avi|mkv|webm",
+    "is not a list that can be read. Write a CSV file with the columns path and label.": (
+        r"jsonl?|ya?ml|xml|html?|pdf|docx?|parquet|np[yz]|pkl|mat"
+    ),
+}
 
 
-def _exists(folder: Path, cell: str) -> bool:
-    return os.path.isfile(_locate(folder, cell)[1])
+def refuse_other_kinds(file: Path) -> None:
+    """Names what the file is, if its ending shows that it is no list."""
+    for cause, endings in _OTHER_KINDS.items():
+        if re.fullmatch(endings, file.suffix[1:], re.IGNORECASE):
+            raise UserError(f"{file} {cause}")
 
 
-def _split_on_space(folder: Path, line: str) -> Row:
-    line = line.strip()
-    if not line or _exists(folder, line):
-        return [line]
-    if line.startswith('"'):
-        return next(csv.reader([line], delimiter=" ", skipinitialspace=True))
-    match = _PATH_THEN_LABEL.fullmatch(line)
-    return list(match.groups()) if match else line.rsplit(maxsplit=1)
+def image_of(table: Table, row: Row) -> Entry | None:
+    """The one image that a row names, if it exists. Among namesakes, that is the one in its label's folder."""
+    found = table.find(row.path)
+    if len(found) > 1 and not found[0].digest:
+        found = [e for e in found if name_key(row.label or "") in map(name_key, folders_of(e))] or found
+    if len(found) > 1:
+        names = some([entry.name for entry in found], 3)
+        raise UserError(f"{table.at(row)}: {row.path!r} fits several images ({names}). Write the whole path.")
+    return found[0] if found else None
 
 
-def _column(header: Row, names: Sequence[str], file: Path) -> int | None:
-    keys = [name_key(cell) for cell in header]
-    name = next((name for name in names if name in keys), None)
-    if name and keys.count(name) > 1:
-        raise UserError(f"{file} has two columns named {name}.")
-    return keys.index(name) if name else None
+def read_list(file: Path, *, labels: bool = True, target: Sequence[Entry] = ()) -> list[Entry]:
+    """The listed images with their labels as written.
 
-
-def _columns(rows: list[Row], file: Path) -> tuple[list[Row], int, int | None, int]:
-    """The rows below any header, the path's column, the label's column, and the number of columns."""
-    for i, row in enumerate(rows[:_ROWS_TO_EXAMINE]):
-        if _exists(file.parent, row[0]):
-            break
-        if (path := _column(row, _PATH_HEADERS, file)) is not None:
-            return rows[i + 1 :], path, _column(row, _LABEL_HEADERS, file), len(row)
-    return rows, 0, 1, 2
-
-
-def _cell(row: Row, column: int | None) -> str:
-    return row[column] if column is not None and column < len(row) else ""
-
-
-def _readings(text: str, file: Path) -> list[list[Row]]:
-    """The rows under each way of splitting a line."""
-    readings = [list(csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=False)) for d in _DELIMITERS]
-    readings.append([_split_on_space(file.parent, line) for line in text.split("\n")])
-    return [[row for row in rows if "".join(row).strip()] for rows in readings]
-
-
-def read_list(file: Path) -> list[Entry]:
-    """The listed images with their labels as written. Paths are relative to the file.
-
-    The separator is the one under which most rows name a file that exists.
+    Args:
+        labels: whether they are wanted, so that doubt about them is worth a word.
+        target: a run's images, by whose names the list may go if its paths lead nowhere from its own folder.
     """
-    try:
-        readings = _readings(file.read_text(encoding="utf-8-sig"), file)
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"{file} is not a folder or a UTF-8 list of images ({error}). Save it as CSV UTF-8.") from error
+    refuse_other_kinds(file)
 
-    def files_found(table: tuple[list[Row], int, int | None, int]) -> int:
-        return sum(_exists(file.parent, _cell(row, table[1])) for row in table[0][:_ROWS_TO_EXAMINE])
+    def places() -> Iterator[Finder]:
+        yield finders.OnDisk(file.parent)
+        if target:
+            yield finders.InDomain(target, file.parent)
+        yield finders.OnDisk(file.parent.parent)
+        with contextlib.suppress(PermissionError):
+            yield finders.Nearby(file)
 
-    table = max((_columns(rows, file) for rows in readings), key=files_found)
-    rows, path, label, width = table
-    if not files_found(table):
-        example = f" The first row is {','.join(rows[0])[:200]!r}." if rows else ""
-        raise UserError(f"{file} names no image that exists. Paths are relative to {file.parent}.{example}")
+    table = read_table(file, places())
+    if labels and table.fault:
+        raise UserError(table.fault)
+    found = [image_of(table, row) for row in table.rows]
+    if table.rows and not any(found):
+        first = table.rows[0]
+        raise UserError(
+            f"{file} names no image that exists. Paths are relative to {file.parent}, and line {first.line} "
+            f"has {first.path[:200]!r}."
+        )
+    if labels and table.hint:
+        log.warning("%s", table.hint)
     entries = []
-    for row in rows:
-        if row[0].startswith("#") and not _exists(file.parent, _cell(row, path)):
-            continue
-        if "".join(row[width:]).strip():
-            raise UserError(
-                f"{file}: the row {','.join(row)!r} has more than {width} cells. Quote names that hold the "
-                "separator, and name the columns in a header with path and label."
-            )
-        name, location = _locate(file.parent, _cell(row, path))
-        written = _cell(row, label).replace("\N{NO-BREAK SPACE}", " ").strip()
-        entries.append(Entry(name, location, unescape_cell(written) or None))
+    for row, image in zip(table.rows, found, strict=True):
+        name = finders.as_written(row.path)
+        entries.append(dataclasses.replace(image or Entry(name, file.parent / name), label=row.label))
     return entries
+
+
+def _whole(label: str) -> int | None:
+    value = number(label)
+    return int(value) if value is not None and value == int(value) else None
+
+
+def with_one_spelling(entries: Sequence[Entry]) -> list[Entry]:
+    """Gives `1`, `01` and `1.0`, or `Mug` and `mug`, their commonest spelling, unless each has a folder of its own."""
+    counts = collections.Counter(entry.label for entry in entries if entry.label)
+    own = {entry.label for entry in entries if entry.label == entry.path.parent.name}
+    groups = collections.defaultdict(list)
+    for label in sorted(counts, key=lambda label: (label not in own, -counts[label], "." in label, label)):
+        key, whole = name_key(label), _whole(label)
+        # Case is all that tells `a` from `A`, and cobalt from carbon monoxide.
+        groups[whole if whole is not None else key if len(key) > 2 else (label,)].append(label)
+    merged = [group for group in groups.values() if group[1:] and len(own.intersection(group)) < 2]
+    if merged:
+        log.info("Read as one class: %s", some([" = ".join(group) for group in merged]))
+    spelling = {label: group[0] for group in merged for label in group}
+    return [dataclasses.replace(entry, label=spelling.get(entry.label or "", entry.label)) for entry in entries]
 
 
 def folder_names_of_numbers(entries: Sequence[Entry]) -> dict[str, str]:
     """Names for a list's label numbers, where each number has a folder of its own. Otherwise nothing."""
     pairs = {(entry.label, entry.path.parent.name) for entry in entries if entry.label is not None}
-    numbers, folders = {number for number, _ in pairs}, {folder for _, folder in pairs}
-    numbered = all(number.isdecimal() for number in numbers) and not all(folder.isdecimal() for folder in folders)
-    return dict(sorted(pairs)) if numbered and len(pairs) == len(numbers) == len(folders) else {}
+    values, folders = {_whole(label) for label, _ in pairs}, {folder for _, folder in pairs}
+    numbered = all(v is not None and v >= 0 for v in values) and not all(folder.isdecimal() for folder in folders)
+    distinct = len({(_whole(label), folder) for label, folder in pairs})
+    return dict(sorted(pairs)) if numbered and distinct == len(values) == len(folders) else {}

@@ -1,0 +1,213 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from da_keras import UserError
+from da_keras.data import matching, reading, summary
+from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry
+from da_keras.data.places import Places
+from tests import helpers
+from tests.data.trees import labels, make, source
+
+
+def test_ignores_what_systems_and_people_leave_around(tmp_path):
+    junk = [".git/a.png", "cat/.b.png", "__MACOSX/cat/._a.png", "dog/Thumbs.db", "cat/.ipynb_checkpoints/a.png"]
+    kept = {"cat/a [1], b.PNG": "cat", "cat/2024/no ending": "cat", "犬/x.jpg": "犬", "dog/c.dat": "dog"}
+    make(tmp_path / "images", *junk, *kept)
+    (tmp_path / "notes").mkdir()
+    for note in ("notes/todo.txt", "README", "images/cat/notes.txt"):
+        (tmp_path / note).write_text("BMW parts")
+    os.mkfifo(tmp_path / "images/cat/pipe.jpg")
+    found, classes = source(tmp_path)
+    assert classes.names == ("cat", "dog", "犬")
+    assert labels(found) == {f"images/{name}": label for name, label in kept.items()}
+    assert not found.skipped
+
+
+def test_follows_links_but_not_loops(tmp_path):
+    root = make(tmp_path / "source", "cat/a.png")
+    (root / "dog").symlink_to(make(tmp_path / "elsewhere", "b.png"))
+    (root / "cat/root").symlink_to(root)
+    (root / "cat/above").symlink_to(tmp_path)
+    (root / "cat/self").symlink_to(root / "cat/self")
+    (root / "cat/gone.png").symlink_to(tmp_path / "nothing")
+    found, _ = source(root)
+    assert labels(found) == {"cat/a.png": "cat", "dog/b.png": "dog"}
+    assert [entry.name for entry, _ in found.skipped] == ["cat/gone.png"]
+
+
+def test_a_folder_of_domains_needs_a_choice(tmp_path):
+    make(tmp_path, *(f"{d}/images/{c}/x.png" for d in ("amazon", "webcam") for c in ("bike", "mug")))
+    with pytest.raises(UserError, match=r"amazon, webcam.*as --source.*--top_folders_are_classes"):
+        source(tmp_path)
+    assert source(tmp_path, top_folders_are_classes=True)[1].names == ("amazon", "webcam")
+    assert source(tmp_path / "amazon")[1].names == ("bike", "mug")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([], "holds no images"),
+        (["cat/a.png", "cat/b.png"], r"one class only \(cat\)"),
+        (["a.png", "b.png"], "no labels"),
+        (["Back Pack/a.png", "back_pack/b.png"], "differ only in case or separators"),
+    ],
+)
+def test_names_the_cause_of_an_unusable_source(tmp_path, names, message):
+    with pytest.raises(UserError, match=message):
+        source(make(tmp_path, *names))
+
+
+def test_target_folders_are_matched_by_name(tmp_path):
+    expected = {"cam1/Back-Pack/a.png": "back_pack", "MUG/2024/b.png": "mug", "2024/05/c.png": None, "d.png": None}
+    found = reading.read_target(str(make(tmp_path, *expected)), Classes(("back_pack", "bike", "mug")), Places())
+    assert labels(found) == expected
+    assert {entry.label for entry in found.unlabelled} == {None}
+
+
+def tree(root, folders):
+    return make(root, *(f"{folder}/{i}.png" for i, folder in enumerate(folders.split(","))))
+
+
+@pytest.mark.parametrize(
+    ("folders", "used"),
+    [
+        ("train/cat,train/dog,test", 2),
+        ("Train/cat,Train/dog,VALID/cat,VALID/dog,Test/cat,Test/dog", 2),
+        ("x/seg_train/seg_train/cat,x/seg_train/seg_train/dog,x/seg_test/seg_test/cat,x/seg_pred/seg_pred", 2),
+        ("train/cat/images,train/dog/images,val/images,test/images", 2),
+        ("TrainSet/cat,TrainSet/dog,test1,Meta", 2),
+        ("pets_train/cat,pets_train/dog,test", 2),
+        ("cat/cam1,cat/cam2,dog/cam1,dog/cam2", 4),
+        ("cat/2024/03,cat/2024/04,dog/2024/03,dog/2024/04", 4),
+        ("cat/train,cat/test,dog/train,dog/test", 4),
+        ("test/cat,test/dog", 2),
+    ],
+)
+def test_the_usual_layouts_give_the_real_classes(tmp_path, folders, used):
+    found, classes = source(tree(tmp_path, folders))
+    assert classes.names == ("cat", "dog") and not found.skipped
+    assert sorted(labels(found)) == sorted(f"{f}/{i}.png" for i, f in enumerate(folders.split(",")[:used]))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "bus,train",
+        "bus,car,train/steam,train/diesel",
+        "bullet train,test tube",
+        "apple,pear,plum,test,train",
+        "invalid,valid",
+        "gloves,masks",
+        ".22,.308,9mm",
+        "A,A+,A-",
+        "1-2,12,-1,1,01",
+    ],
+)
+def test_odd_class_names_stay_classes(tmp_path, folders):
+    assert set(source(tree(tmp_path, folders))[1].names) == {f.split("/")[0] for f in folders.split(",")}
+
+
+@pytest.mark.parametrize(
+    ("folders", "beside", "message"),
+    [
+        ("images/train,images/val", "data.yaml", "detection"),
+        ("train/images,valid/images,test/images", "train/labels/0.txt", "detection"),
+        ("images,masks", "README", "segmentation"),
+        ("train_images,test_images", "train.csv", r"train\.csv lists the labels"),
+        ("train,valid", "train/_classes.csv", r"train/_classes\.csv lists the labels"),
+        ("train,test1", "sample_submission.csv", "needs a folder per class"),
+        ("train/cat,train/dog,samples", "README", r"--source=\S+/train\."),
+        ("test/cat,test/dog,val/cat,val/dog", "README", "pass each one"),
+        ("cat/in,cat/out,dog/in,dog/out", "README", "pass each one.*--top_folders_are_classes"),
+        ("a/train/cat,a/train/dog,a/test/cat,b/train/cat,b/train/dog,b/test/cat", "README", "look like domains"),
+    ],
+)
+def test_a_layout_without_sure_classes_gets_advice(tmp_path, folders, beside, message):
+    (tree(tmp_path, folders) / beside).parent.mkdir(exist_ok=True)
+    (tmp_path / beside).touch()
+    with pytest.raises(UserError, match=message):
+        source(tmp_path)
+    assert len(source(tmp_path, top_folders_are_classes=True)[1].names) > 1
+
+
+def test_a_hidden_class_is_named_and_one_of_several_sources_may_have_one_class(tmp_path, caplog):
+    assert source(tree(tmp_path, ".NET,Java"), alone=False)[1].names == ("Java",)
+    assert "hidden and are not classes: .NET" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("classes", "folders", "expected"),
+    [
+        ("0,1,2,3,4,5", "1,2", "-,-"),
+        ("0,1,2,3,4,5", "2,5", "-,-"),
+        ("0,1,2,3,4,5", "1,2,3,4,5,6,7", "-,-,-,-,-,-,-"),
+        ("0,1,2,3,4,5", "2024/03,2024/04/01", "-,-"),
+        ("0,1,2", "2024/01,2024/02", "-,-"),
+        ("0,1,2", "2024/0,2024/1,2024/2", "0,1,2"),
+        ("0,1,2", "1/0,1/1,2/2", "0,1,2"),
+        ("0,1,2,3,4", "0,1,2,3", "0,1,2,3"),
+        ("0,1,3", "0,1,2,3", "0,1,unknown,3"),
+        ("08,09,10", "8,9,10", "08,09,10"),
+        ("a,b,c,d,e", "a,b", "-,-"),
+        ("a,b", "b", "b"),
+        ("camera,mug,pen", "camera/mug,camera/pen", "mug,pen"),
+        ("bus,train", "train,test", "-,-"),
+        ("bus,train", "train/bus,train/train,test/bus", "bus,train,bus"),
+        ("mug,pen,cup", "mug,pen,hand/left,unsorted,cam2,2024-03-01", "mug,pen,unknown,-,-,-"),
+        ("mug,pen,cup", "cam1/mug,cam1/pen,cam2/hand,spare/hand", "mug,pen,unknown,-"),
+        ("mug,pen,cup", "door,till", "-,-"),
+        ("mug,pen,cup", "unknown", "-"),
+        ("Unknown,mug,pen", "mug,pen,hand,unknown", "mug,pen,Unknown,Unknown"),
+    ],
+)
+def test_target_folders_are_labels_only_where_they_are_classes(classes, folders, expected):
+    entries = [Entry(f"{folder}/a.png", Path()) for folder in folders.split(",")]
+    found = matching.label_by_folder(entries, Classes(tuple(classes.split(","))))
+    assert ",".join(entry.label or "-" for entry in found) == expected
+
+
+def test_too_many_unreadable_images_stop_the_run(tmp_path, caplog):
+    helpers.draw_domain(tmp_path, 0, ("a", "b"), 10)
+    (tmp_path / "a/empty.jpg").touch()
+    source(tmp_path)[0].check_losses("source", keep_classes=True)
+    assert "a/empty.jpg" in caplog.text
+    (tmp_path / "b/page.jpg").write_text("<html>")
+    with pytest.raises(UserError, match=r"2 of the source's 22 .* more than 5%"):
+        source(tmp_path)[0].check_losses("source", keep_classes=True)
+    (tmp_path / "c").mkdir()
+    (tmp_path / "b/page.jpg").rename(tmp_path / "c/page.jpg")
+    with pytest.raises(UserError, match="class c can be read"):
+        source(tmp_path)[0].check_losses("source", keep_classes=True)
+
+
+def test_the_summary_names_small_classes_duplicates_and_conflicts(tmp_path):
+    root = make(tmp_path, "cat/a.png", "dog/b.png")
+    shutil.copy(root / "cat/a.png", root / "dog/copy.png")
+    found, classes = source(root)
+    text = "\n".join(summary.summarise(found, found, classes))
+    for part in (
+        "cat 1, dog 2",
+        "small source classes: cat (1)",
+        "within the source: 1",
+        "cat/a.png = dog/copy.png",
+        "no shift",
+    ):
+        assert part in text
+
+
+def test_a_file_that_changes_after_its_check_is_not_used(tmp_path):
+    found, _ = source(make(tmp_path, "cat/a.png", "dog/b.png"))
+    found.entries[0].path.write_bytes(found.entries[1].path.read_bytes())
+    with pytest.raises(UserError, match="changed while"):
+        found.entries[0].pixels()
+
+
+def test_real_office31(real_data):
+    found, classes = source(real_data / "office31/dslr")
+    assert (len(found.entries), len(classes.names)) == (498, 31)
+    with pytest.raises(UserError, match="look like domains"):
+        source(real_data / "office31")
