@@ -77,14 +77,14 @@ def assess(
     """
     known, record = Truth(problem, truth), outcome.study.record
     checked = known.sample(spot_check.items())
-    sample, basis = verdict.best_sample(known, checked)
-    standing = Standing.of(outcome.decision, sample.correct(outcome.probabilities), basis)
+    standing = Standing.of(outcome, known, checked)
+    sample = standing.sample
     choice = record if about["method"] == "auto" else None
     answer, grounds = verdict.verdict(
         outcome, sample, bool(choice and record.get("convincing")) and not standing.is_red
     )
     reason = record.get("reason", "") if choice else ""
-    labels = rounds.account(outcome, known, sample, standing, about.get("rounds", ()))
+    labels = rounds.account(outcome, known, standing, about.get("rounds", ()))
     by_camera = cameras.compare(outcome, known, sample) if len(truth) > 1 else []
     weak = cameras.weakest(by_camera) if by_camera else None
     scores, exhibits = target_accuracy(outcome, problem, truth), Exhibits(outcome, known, sample)
@@ -99,12 +99,12 @@ def assess(
         "verdict": f"{answer}. {grounds} {'' if outcome.adapted else reason}".strip(),
         "colour": verdict.colour(standing, answer, weak is not None),
         "accuracy_range": standing.range,
-        "measured": standing.measured,
+        "measured": bool(len(sample.rows)),
         "basis": standing.basis,
         "alarms": standing.alarms,
         "next_step": verdict.next_step(standing, answer, weak, labels),
         "expected_accuracy": outcome.decision["expected_accuracy"],
-        "expected_range": outcome.decision.get("expected_range"),
+        "expected_range": outcome.decision["expected_range"],
         "spot_check": _spot_check(outcome, checked),
         "changed_labels": percent(verdict.changed(outcome.probabilities, outcome.baseline)),
         "mean_confidence": percent(outcome.probabilities.max(axis=1)),
@@ -113,7 +113,7 @@ def assess(
         "labels": labels,
         "cameras": by_camera,
         "weak_camera": weak,
-        "temperature": outcome.decision.get("temperature"),
+        "temperature": outcome.decision["temperature"],
         "choice": choice,
         "versions": _versions(),
     }

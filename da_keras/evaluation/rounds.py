@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from da_keras.evaluation import scoring
-from da_keras.evaluation.truth import Sample, Truth
+from da_keras.evaluation.truth import Truth
 from da_keras.evaluation.verdict import Standing, changed, percent
 
 if TYPE_CHECKING:
@@ -35,10 +35,10 @@ def _advice(standing: Standing, rounds: Sequence[Mapping[str, Any]], images_left
 
 
 def account(
-    outcome: "Outcome", truth: Truth, sample: Sample, standing: Standing, earlier: Sequence[Mapping[str, Any]]
+    outcome: "Outcome", truth: Truth, standing: Standing, earlier: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any] | None:
     """`None` if no label taught. The last of its `rounds` is this one, to be passed among `earlier` next time."""
-    after, before = outcome.probabilities, outcome.before_labels
+    after, before, sample = outcome.probabilities, outcome.before_labels, standing.sample
     if before is None or not truth.taught.any():
         return None
     this = {

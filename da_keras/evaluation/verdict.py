@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 RED_BELOW = 50
 GREEN_FROM = 80
+ENOUGH_IMAGES = 20
 _FEW_CHANGES = 1
+_ESTIMATE = ("expected_accuracy", "expected_range", "basis", "alarms")
 _AGAIN = "save the file, and run the same command with --labels=<that file>."
 
 
@@ -30,41 +32,40 @@ def baseline_name(outcome: "Outcome") -> str:
     return "source-only" if outcome.baseline_name.startswith("source_only") else outcome.baseline_name
 
 
-def best_sample(truth: Truth, spot_check: Sample) -> tuple[Sample, str]:
-    """The labels that say most about the whole target, and a sentence on them. Some of its own need not be typical."""
-    own, images = truth.own.once(), int(truth.fair.sum())
-    count, interval = len(own.rows), "The range is a 95% interval."
-    if count == images:
-        return own, f"Measured on the {count} distinct images whose labels came with the target. {interval}"
-    if len(spot_check.rows):
-        return spot_check, f"Measured on your spot check: {len(spot_check.rows)} random images. {interval}"
-    return own, (
-        f"Measured on the {count} of {images} distinct images whose labels came with the target. "
-        "The range is a 95% interval, which holds for the others only if these are typical."
-    )
-
-
 @dataclasses.dataclass(frozen=True)
 class Standing:
-    """The accuracy in percent, from labels if there are any, and the alarms that those have not ruled out."""
+    """The accuracy in percent, and the alarms that no labels have ruled out.
+
+    Attributes:
+        sample: the labels that it was measured on. Without any, it is the run's estimate.
+        thin: whether more of the spot check would tell much more.
+    """
 
     accuracy: float
     range: list[float]
     basis: str
-    measured: bool
     alarms: list[str]
+    sample: Sample
+    thin: bool
 
     @classmethod
-    def of(cls, decision: Mapping[str, Any], correct: np.ndarray, basis: str) -> "Standing":
-        alarms = list(decision.get("alarms", ()))
-        if not len(correct):
-            expected = decision["expected_accuracy"]
-            return cls(
-                expected, list(decision.get("expected_range", (0, 100))), decision.get("basis", ""), False, alarms
-            )
+    def of(cls, outcome: "Outcome", truth: Truth, spot_check: Sample) -> "Standing":
+        """Labels on only a part of the target need not be typical of it, so a spot check comes before them."""
+        own, images, estimate = truth.own.once(), int(truth.fair.sum()), outcome.decision
+        sample = spot_check if len(spot_check.rows) and len(own.rows) < images else own
+        count, correct = len(sample.rows), sample.correct(outcome.probabilities)
+        if not count:
+            return cls(*(estimate[key] for key in _ESTIMATE), sample, thin=True)
         found = scoring.measure(correct)
-        cleared = found["interval"][0] >= RED_BELOW
-        return cls(found["accuracy"], found["interval"], basis, True, [] if cleared else alarms)
+        least, basis = found["interval"][0], f"Measured on your spot check of {count} random images."
+        if sample is own:
+            basis = f"Measured on the {count} distinct images whose labels came with the target."
+        if sample is own and count < images:
+            least = 100 * correct.sum() / images
+            basis += f" The other {images - count} have none, and may differ."
+        alarms = estimate["alarms"] if least < RED_BELOW else []
+        basis += " The range is a 95% interval."
+        return cls(found["accuracy"], found["interval"], basis, alarms, sample, count < min(ENOUGH_IMAGES, images // 3))
 
     @property
     def is_red(self) -> bool:
@@ -94,17 +95,20 @@ def colour(standing: Standing, answer: str, weak_camera: bool) -> str:
 
 def next_step(standing: Standing, answer: str, weak_camera: str | None, labels: Mapping[str, Any] | None) -> str:
     """The one thing most worth doing. `labels` is the account of `--labels`, if any were given."""
+    check = f"Open label.html, label its spot check, {_AGAIN}"
     teach = f"Open label.html, label {'50 more' if labels else 'the first 50'} images, {_AGAIN}"
     if labels and not labels["another_round"]:
         teach = "Add source images like those that the model is least sure of, or try --finetune."
+    if standing.thin and len(standing.sample.rows) and not standing.alarms:
+        return f"These are too few labels to judge by. {check}"
     if standing.is_red:
         return f"Do not rely on this model yet. {teach}"
     if weak_camera:
-        return f"Look at the pictures from {weak_camera}, which does worse than the rest. If they are sound: {teach}"
+        return f"Look at the pictures from {weak_camera}, the weakest camera. If they are sound, label some of them."
     if standing.accuracy < GREEN_FROM or answer == "Worse":
         return teach
-    if not standing.measured:
-        return f"Confirm this estimate. Open label.html, label its spot check, {_AGAIN}"
+    if standing.thin:
+        return f"Confirm this estimate. {check}"
     if standing.range[0] < GREEN_FROM:
-        return f"If the low end of this range will do, use the model. To raise it: {teach}"
+        return f"If the low end of this range will do, use the model. Otherwise, {teach[0].lower()}{teach[1:]}"
     return "Use the model. If mistakes are costly, pick a confidence threshold from the report's table."
