@@ -16,7 +16,6 @@ RED_BELOW = 50
 GREEN_FROM = 80
 ENOUGH_IMAGES = 20
 _FEW_CHANGES = 1
-_ESTIMATE = ("expected_accuracy", "expected_range", "basis", "alarms")
 _AGAIN = "save the file, and run the same command with --labels=<that file>."
 
 
@@ -55,7 +54,8 @@ class Standing:
         sample = spot_check if len(spot_check.rows) and len(own.rows) < images else own
         count, correct = len(sample.rows), sample.correct(outcome.probabilities)
         if not count:
-            return cls(*(estimate[key] for key in _ESTIMATE), sample, thin=True)
+            accuracy, ends = estimate["expected_accuracy"], estimate["expected_range"]
+            return cls(accuracy, ends, estimate["basis"], estimate["alarms"], sample, thin=True)
         found = scoring.measure(correct)
         least, basis = found["interval"][0], f"Measured on your spot check of {count} random images."
         if sample is own:
