@@ -63,6 +63,12 @@ class Term(keras.Layer):
     def factor(self, step: Tensor | None) -> Tensor:
         return self.weight * ramp(step, self.ramp_steps)
 
+    def call(self, batch: Batch, training: bool | None = None) -> Tensor:
+        """Returns the value, and adds the weighted value to this layer's `losses`."""
+        value = self.value(batch)
+        self.add_loss(self.factor(batch.step) * value)
+        return value
+
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "weight": self.weight, "ramp_steps": self.ramp_steps}
 
@@ -73,6 +79,15 @@ class _Alignment(Term):
     def __init__(self, layer: str, weight: float = 1.0, ramp_steps: int = 0, name: str | None = None) -> None:
         super().__init__(weight, ramp_steps, name=name or f"{self.prefix}_{layer}")
         self.layer = layer
+
+    def build_for(self, shapes: dict[str, tuple[int | None, ...]]) -> None:
+        if self.layer not in shapes:
+            raise ValueError(f"{self.name} aligns {self.layer}, but the tower has no output of that name.")
+
+    def _features(self, batch: Batch) -> list[Tensor]:
+        """Both domains' rows. A map or a sequence of features is averaged over its positions."""
+        both = batch.source[self.layer], batch.target[self.layer]
+        return [x if len(x.shape) == 2 else ops.mean(x, axis=tuple(range(1, len(x.shape) - 1))) for x in both]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "layer": self.layer}
@@ -89,7 +104,7 @@ class Coral(_Alignment):
     prefix = "coral"
 
     def value(self, batch: Batch) -> Tensor:
-        value = losses.coral(batch.source[self.layer], batch.target[self.layer])
+        value = losses.coral(*self._features(batch))
         fixed = ops.stop_gradient(value)
         return fixed + (value - fixed) / ops.maximum(fixed, 1)
 
@@ -101,7 +116,7 @@ class MMD(_Alignment):
     prefix = "mmd"
 
     def value(self, batch: Batch) -> Tensor:
-        return losses.mmd(batch.source[self.layer], batch.target[self.layer])
+        return losses.mmd(*self._features(batch))
 
 
 @serializable

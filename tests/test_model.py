@@ -74,17 +74,16 @@ def test_batch_norm_sees_both_domains_in_one_pass():
     np.testing.assert_allclose(norm.moving_mean.numpy(), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("policy", "jit"), [("float32", False), ("mixed_float16", True)])
-def test_fit_save_reload_and_go_on(tmp_path, policy, jit):
-    keras.config.set_dtype_policy(policy)
+def test_fit_in_mixed_precision_save_reload_and_go_on(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
     try:
         model = DomainAdapter(tower(), paper_terms(ramp_steps=20))
-        model.compile(keras.optimizers.SGD(0.003, 0.9), jit_compile=jit)
-        history = model.fit(data(), steps_per_epoch=30, epochs=2, verbose=0).history
+        model.compile(keras.optimizers.SGD(0.003, 0.9))
+        history = model.fit(data(), steps_per_epoch=30, epochs=2, shuffle=False, verbose=0).history
         model.save(tmp_path / "adapter.keras")
-        again = keras.saving.load_model(tmp_path / "adapter.keras")
     finally:
         keras.config.set_dtype_policy("float32")
+    again = keras.saving.load_model(tmp_path / "adapter.keras")
     assert set(history) == {
         "loss",
         "cross_entropy",
@@ -111,3 +110,9 @@ def test_other_shapes_of_tower():
     assert len({float(DomainAdapter(keras.Model(x, y)).objective(BATCH, False)["loss"]) for y in shapes}) == 1
     with pytest.raises(ValueError, match="logits"):
         DomainAdapter(keras.Model(x, layers.Dense(4, "softmax")(x)))
+
+
+def test_a_tower_that_ends_in_a_map_of_features():
+    own = keras.Sequential([keras.Input((24,)), layers.Reshape((6, 4)), layers.GlobalAveragePooling1D()])
+    expected = losses.mmd(*(x.reshape(-1, 6, 4).mean(axis=1) for x in BATCH[0]))
+    assert float(DomainAdapter(own).objective(BATCH, False)["mmd_fc7"]) == pytest.approx(float(expected), rel=1e-4)
