@@ -7,10 +7,11 @@ import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 TEMPORARY_PREFIX = ".partial-"
 
@@ -19,7 +20,7 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -52,9 +53,24 @@ def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
         os.replace(temporary, path)
 
 
+def is_stream(path: Path) -> bool:
+    """Whether it is a device, a pipe, or a name such as `/dev/stdout` for something that is open already."""
+    return os.path.abspath(path).startswith(("/dev/std", "/dev/fd/")) or path.is_char_device() or path.is_fifo()
+
+
+@contextlib.contextmanager
+def _open_text(path: Path) -> Iterator[TextIO]:
+    """A stream is written to. A file is replaced whole, and keeps its permissions."""
+    with contextlib.nullcontext(path) if is_stream(path) else atomic(path) as name:
+        with name.open("a", newline="", encoding="utf-8", errors="surrogateescape") as file:
+            yield file
+        if name != path and path.is_file():
+            name.chmod(path.stat().st_mode | stat.S_IWUSR)
+
+
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
+    with _open_text(path) as file:
+        file.write(text)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -72,20 +88,21 @@ def unescape_cell(text: str) -> str:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Streams the rows to a CSV file."""
-    with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+    with _open_text(path) as file:
         plain, quoted = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_ALL)
         plain.writerow(header)
         for row in rows:
             cells = [escape_cell(cell) if isinstance(cell, str) else cell for cell in row]
             # Some spreadsheets also split on semicolons and tabs, which could start a formula mid-cell.
-            (quoted if re.search("[;\t]", "".join(map(str, cells))) else plain).writerow(cells)
+            # A leading space outside quotes is read as padding.
+            (quoted if any(re.search("^ |[;\t]", str(cell)) for cell in cells) else plain).writerow(cells)
 
 
 def read_csv(path: Path) -> Iterator[dict[str, str]]:
     """Reads back what `write_csv` wrote."""
     with path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
         for row in csv.DictReader(file):
-            yield {key: unescape_cell(value) for key, value in row.items()}
+            yield {key: unescape_cell(value or "") for key, value in row.items() if key is not None}
 
 
 def sha256(path: Path) -> str:

@@ -154,7 +154,7 @@ class _Layout:
         top = max(named or plain, default=None)
         header = [] if top is None else records[top].cells
         start = min([first] + [i for i in above if re.fullmatch(r"\S+", records[i].cell(self.column))])
-        records = records[start if top is None else top + 1 :]
+        records = records[top + 1 if top is not None else start if records[first:] else 0 :]
 
         def is_aside(record: _Record) -> bool:
             if record.cells[0].startswith("#") and not self.find(record.cell(self.column)):
