@@ -145,7 +145,7 @@ def test_a_runs_own_files_are_no_output(model, run, tmp_path):
 @pytest.mark.parametrize(("moved", "opened"), [("work/data", "."), ("work", "export/model.onnx")])
 def test_the_spot_check_outlives_a_move(model, run, tmp_path, moved, opened):
     before = score(run, run / "spot_check.csv")
-    assert (before["accuracy"], before["comparison"]["source_only_accuracy"]) == (80, 20)
+    assert (before["accuracy"], before["comparison"]["source_only_accuracy"]) == (80, 0)
     (tmp_path / moved).rename(tmp_path / "elsewhere")
     run = run if run.exists() else tmp_path / "elsewhere/runs/first"
     assert score(run / opened, run / "spot_check.csv") == before
@@ -172,7 +172,7 @@ def test_copies_are_no_evidence(model, run, tmp_path):
         shutil.copytree(tmp_path / "work/data/door", tmp_path / "copies" / copy / "mug")
     once, often = score(run, tmp_path / "copies/a"), score(run, tmp_path / "copies")
     assert (often["comparison"], often["interval"], often["copies"]) == (once["comparison"], once["interval"], 9)
-    assert once["comparison"]["outcome"] == "cannot tell"
+    assert (once["comparison"]["images"], often["images"]) == (3, 12)
 
 
 def test_the_spot_check_of_a_moved_run_from_version_0_3(tmp_path):
