@@ -1,0 +1,188 @@
+"""Whether new images still look like those that a model was adapted to, judged by its trunk's features.
+
+A two-sample test would take other class shares for drift. These two signs ask instead whether the images lie where
+the reference has none, whichever of its parts they come from:
+
+- unusual: an image is far from its nearest reference images, given how close those are to their own.
+- shift: images with no near reference image in common leave the reference in a common direction.
+"""
+
+import dataclasses
+import functools
+import math
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import scipy.stats
+from sklearn.metrics import euclidean_distances
+
+from da_keras import files
+from da_keras.data.sampling import sample
+from da_keras.errors import UserError
+
+MIN_IMAGES = 10
+_MAX_ROWS = 2000
+_NEIGHBOURS = 5
+# Images closer than this share of their camera's usual distance are frames of one scene.
+_SAME_SCENE = 0.3
+# The share of the reference's own images that counts as unusual.
+_RARE = 0.05
+# What each sign must exceed beyond doubt. A large batch would otherwise make an alarm of any trifle.
+_UNUSUAL_LIMIT = 0.2
+_SHIFT_LIMIT = 0.05
+_DOUBT = 0.01
+_TINY = 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class Sign:
+    """A measure of change, and the value above which it is drift in a batch of this size."""
+
+    value: float
+    limit: float
+
+    @property
+    def alarm(self) -> bool:
+        return self.value > self.limit
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """New images against the reference.
+
+    Attributes:
+        scores: how unusual each image is: 1 on the edge of what the reference calls usual.
+        cameras: for each image, the camera of the nearest reference image.
+        unusual: the share of scores above 1.
+        shift: the mean cosine between the ways in which unlike images leave the reference.
+    """
+
+    scores: np.ndarray
+    cameras: np.ndarray
+    unusual: Sign
+    shift: Sign
+
+    @property
+    def drift(self) -> bool:
+        return self.unusual.alarm or self.shift.alarm
+
+
+def _scenes(features: np.ndarray) -> np.ndarray:
+    """One row of each run of nearly equal images. Beside such runs, any new scene would look far away."""
+    distances = euclidean_distances(features - features.mean(axis=0))
+    close = distances <= _SAME_SCENE * np.median(distances)
+    kept = np.ones(len(features), bool)
+    for row in range(len(features)):
+        if kept[row]:
+            kept[row + 1 :] &= ~close[row, row + 1 :]
+    return np.flatnonzero(kept)
+
+
+def _nearest(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's nearest columns, the nearest first, and its mean distance to them."""
+    columns = np.argsort(distances, axis=1)[:, :_NEIGHBOURS]
+    return columns, np.take_along_axis(distances, columns, axis=1).mean(axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """What a run keeps of its target: a sample of `features`, their `cameras`, and `counts[camera, label]` of all."""
+
+    features: np.ndarray
+    cameras: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray, probabilities: np.ndarray, cameras: np.ndarray | None, seed: int) -> "Reference":
+        """Takes a row for each target image: the trunk's output, the classifier's, and a name or number of a camera."""
+        _, cameras = np.unique(np.zeros(len(features)) if cameras is None else cameras, return_inverse=True)
+        counts = np.zeros((cameras.max() + 1, probabilities.shape[1]), np.int64)
+        np.add.at(counts, (cameras, probabilities.argmax(axis=1)), 1)
+        parts = []
+        for camera in range(len(counts)):
+            rows = np.flatnonzero(cameras == camera)
+            rows = rows[sample(len(rows), max(_MAX_ROWS // len(counts), 2 * MIN_IMAGES), seed)]
+            scenes = _scenes(np.asarray(features[rows], np.float32))
+            parts.append(rows[scenes] if len(scenes) >= MIN_IMAGES else rows)
+        rows = np.concatenate(parts)
+        return cls(np.asarray(features[rows], np.float32), cameras[rows], counts)
+
+    def save(self, path: Path) -> None:
+        with files.atomic(path) as temporary:
+            np.savez(temporary, features=self.features, cameras=self.cameras, counts=self.counts)
+
+    @classmethod
+    def load(cls, path: Path) -> "Reference":
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return cls(arrays["features"], arrays["cameras"], arrays["counts"])
+        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(f"{path} is damaged. Delete it and repeat the train command.") from error
+
+    @functools.cached_property
+    def _mean(self) -> np.ndarray:
+        return self.features.mean(axis=0)
+
+    @functools.cached_property
+    def _spacing(self) -> tuple[np.ndarray, float]:
+        """Each image's distance to its neighbours, and the ratio to theirs that only `_RARE` of the images exceed."""
+        distances = euclidean_distances(self.features - self._mean)
+        np.fill_diagonal(distances, np.inf)
+        neighbours, radii = _nearest(distances)
+        radii = np.maximum(radii, _TINY)
+        ratios = np.sort(radii / radii[neighbours].mean(axis=1))
+        return radii, float(ratios[min(math.ceil((1 - _RARE) * (len(ratios) + 1)), len(ratios)) - 1])
+
+    @functools.cached_property
+    def _explained(self) -> tuple[np.ndarray, np.ndarray]:
+        """The reference's principal axes, and the share of each that a ridge regression on its images explains."""
+        _, deviations, axes = np.linalg.svd(self.features - self._mean, full_matrices=False)
+        variances = np.square(deviations)
+        return axes, variances / (variances + 0.1 * variances.mean() + _TINY)
+
+    def _shift(self, features: np.ndarray, neighbours: np.ndarray) -> Sign:
+        axes, explained = self._explained
+        residuals = (centred := features - self._mean) - (centred @ axes.T * explained) @ axes
+        residuals /= np.linalg.norm(residuals, axis=1, keepdims=True) + _TINY
+        near = np.zeros((len(features), len(self.features)), np.float32)
+        np.put_along_axis(near, neighbours, 1, axis=1)
+        # Images of one thing share whatever the reference lacks of that thing, without any drift.
+        unlike = near @ near.T == 0
+        if np.count_nonzero(unlike.any(axis=1)) < MIN_IMAGES:
+            return Sign(0.0, 1.0)
+        cosines = residuals @ residuals.T
+        value = cosines[unlike].mean()
+        error = 2 * np.linalg.norm(((cosines - value) * unlike).sum(axis=1)) / unlike.sum()
+        # The error of the reference's own mean is common to all images too.
+        limit = _SHIFT_LIMIT + 1 / len(self.features) + scipy.stats.norm.isf(_DOUBT) * error
+        return Sign(float(value), float(limit))
+
+    def compare(self, features: np.ndarray) -> Comparison:
+        """Judges the trunk's features of distinct new images."""
+        if len(self.features) < MIN_IMAGES:
+            raise UserError(
+                f"The model was adapted to {len(self.features)} images, and it takes {MIN_IMAGES} to tell drift. "
+                "Train it again on a larger target."
+            )
+        count, known = len(features), self.features - self._mean
+        chunks = (features[i : i + _MAX_ROWS] - self._mean for i in range(0, count, _MAX_ROWS))
+        found = [_nearest(euclidean_distances(chunk, known)) for chunk in chunks]
+        neighbours, distances = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        radii, edge = self._spacing
+        scores = distances / radii[neighbours].mean(axis=1) / edge
+        unusual = Sign(float(np.mean(scores > 1)), float(scipy.stats.binom.isf(_DOUBT, count, _UNUSUAL_LIMIT) / count))
+        rows = sample(count, _MAX_ROWS)
+        return Comparison(
+            scores, self.cameras[neighbours[:, 0]], unusual, self._shift(features[rows], neighbours[rows])
+        )
+
+    def shares(self, labels: np.ndarray, cameras: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each class's share on the cameras that the new images resemble, its share now, and whether it changed."""
+        sizes, mix = self.counts.sum(axis=1), np.bincount(cameras, minlength=len(self.counts)) / len(cameras)
+        before, size = mix / sizes @ self.counts, round(1 / np.sum(mix**2 / sizes))
+        now = np.bincount(labels, minlength=len(before))
+        # Fisher's exact test for each class.
+        chance = scipy.stats.hypergeom(size + len(labels), np.rint(before * size) + now, len(labels))
+        return before, now / len(labels), 2 * np.minimum(chance.cdf(now), chance.sf(now - 1)) < _DOUBT / len(before)
