@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from da_keras.data.names import name_key, number, tidy
+from da_keras.data.names import name_key, number, tidy, typed_key
 from da_keras.data.tables import LABEL_HEADERS, is_unicode, read_lines
 from da_keras.data.unknown import UNKNOWN, unknown_column
 from da_keras.errors import UserError
@@ -18,7 +18,7 @@ from da_keras.errors import UserError
 # Before a label, this says that it is meant as a new class, however like an old one it looks.
 NEW = "new:"
 # What people and programs write where they have no label.
-_PLACEHOLDER = re.compile(r"[-?.]+|-1(\.0+)?|#?n/?a|nan|null|none|unlabell?ed|skip(ped)?|todo|tbd")
+_PLACEHOLDER = re.compile(r"[-?.]+|-1(\.0+)?|#?n/?a|nan|null|unlabell?ed|skip(ped)?|todo|tbd")
 
 
 def _by_number(label: str, names: Iterable[str]) -> list[str]:
@@ -53,7 +53,7 @@ class Classes:
         """The class of that exact name, or else the only one that differs in case, separators or zeros alone."""
         if label in self.index:
             return label
-        alike = self.by_key.get(name_key(label)) or _by_number(label, self.names)
+        alike = self.by_key.get(name_key(label)) or self.by_key.get(typed_key(label)) or _by_number(label, self.names)
         return alike[0] if len(alike) == 1 else None
 
     def numbered(self, label: str) -> str | None:

@@ -110,7 +110,8 @@ class Among:
         found = [
             (len(name), e) for e, name, _ in self._by_file.get(last, []) if inner[len(inner) - len(name) :] == name
         ]
-        return _closest([entry for length, entry in found if length == max(n for n, _ in found)], as_written(cell))
+        longest = max((length for length, _ in found), default=0)
+        return _closest([entry for length, entry in found if length == longest], as_written(cell))
 
 
 class InDomain:

@@ -11,7 +11,7 @@ _HELD_OUT = set(
     "predictions unlabeled unlabelled".split()
 )
 _FILLERS = {"image", "images", "img", "imgs", "photos", "pictures", "data", "dataset", "set", "split", "files", "jpg"}
-_UNSORTED = {"unsorted", "new", "raw", "inbox", "incoming", "todo", "dcim"}
+_UNSORTED = {"unsorted", "new", "raw", "inbox", "incoming", "todo", "dcim", "samples", "examples"}
 _PLACES = "cam|camera|webcam|view|angle|batch|session|run|day|week|site|station|store|line|scanner|device|part|fold"
 _SERIAL = re.compile(rf"({_PLACES})([-_ #]*\d+|[-_ ]+(\w|left|right|top|front|back|side))|cam\w", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d([-_. ]?[01]\d([-_. ]?[0-3]\d)?([-_ T].*)?)?|\d\d?[-_.]\d\d?[-_.](19|20)?\d\d")

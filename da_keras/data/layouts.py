@@ -40,10 +40,10 @@ def _meaningful(folders: _Folders) -> _Folders:
     return tuple(name for i, name in enumerate(folders) if not is_incidental(folders[: i + 1]))
 
 
-def _sharing(children: dict[str, set[str]]) -> set[str]:
-    """The folders that share most of their sub-folders' names with another, if half of them do."""
+def _sharing(children: dict[str, set[str]], least: int) -> set[str]:
+    """The folders that have `least` sub-folders and share most of their names with another, if half of them do."""
     alike: set[str] = set()
-    for a, b in itertools.combinations([top for top in children if len(children[top]) > 1], 2):
+    for a, b in itertools.combinations([top for top in children if len(children[top]) >= least], 2):
         if 2 * len(children[a] & children[b]) > min(len(children[a]), len(children[b])):
             alike |= {a, b}
     return alike if 2 * len(alike) >= len(children) else set()
@@ -66,63 +66,57 @@ def _refuse_without_classes(root: Path, folder: Path, tops: Sequence[str]) -> No
         advice = "It looks made for detection or segmentation. A classifier needs a folder per class, or a list."
     else:
         advice = "It needs a folder per class, or a list of paths and labels."
-    raise UserError(f"{folder} has no class folders: {some(tops)} name parts of a data set. {advice} {_IF_CLASSES}")
+    raise UserError(f"{folder} has no class folders, only {some(tops)}. {advice} {_IF_CLASSES}")
 
 
-def _training_split(root: Path, folder: Path, tree: _Tree) -> str | None:
-    """The folder to train on, if the top folders are splits. A class may be called `train` too, beside `bus`."""
+def _training_splits(tree: _Tree) -> list[str]:
+    """The folders named for training that have one for testing beside them. A `train` beside a `bus` is a class."""
     splits = {top: split for top in tree if (split := split_of(top))}
     held_out = {rest for training, rest in splits.values() if not training}
-    paired = [top for top, (training, rest) in splits.items() if training and (rest in held_out or () in held_out)]
-    training = [top for top in paired if splits[top][1] in held_out] or paired
-    nested = [top for top in training if len(_children(tree[top])) > 1]
-    others = [top for top in tree if top not in splits]
-    if len(nested) == 1 and len(others) < len(_children(tree[nested[0]])):
-        return nested[0]
-    only_splits = all(map(is_plain_split, tree)) or (bool(training) and len(others) < 2)
-    masked = len(tree) - sum(name_key(top) in _ANNOTATIONS for top in tree) == 1 and any(
-        "images" in name_key(top) for top in tree
-    )
-    if len(tree) > 1 and (
-        masked or (only_splits and not any(_children(below) - {"images"} for below in tree.values()))
-    ):
+    training = {top: rest for top, (training, rest) in splits.items() if training}
+    return [top for top, rest in training.items() if rest in held_out] or [top for top in training if () in held_out]
+
+
+def _split_with_classes(tree: _Tree) -> str | None:
+    nested = [top for top in tree if len(_children(tree[top])) > 1]
+    training = [top for top in _training_splits(tree) if top in nested]
+    # Archives often hold a second copy of everything, or a folder of extras.
+    return training[0] if len(training) == 1 and sum(not split_of(top) for top in nested) < 2 else None
+
+
+def _refuse_parts(root: Path, folder: Path, tree: _Tree) -> None:
+    """Stops where the top folders are parts of a data set, and none of them is surely the one with its classes."""
+    nested = [top for top in tree if len(_children(tree[top])) > 1]
+    splits = all(map(is_plain_split, tree)) or (_training_splits(tree) and sum(not split_of(top) for top in tree) < 2)
+    pictures = [top for top in tree if name_key(top) not in _ANNOTATIONS]
+    if tree and not nested and (splits or (len(pictures) == 1 and name_key(pictures[0]) in ("images", "jpegimages"))):
         _refuse_without_classes(root, folder, sorted(tree))
-    if only_splits and len(tree) > 1 and not nested and training:
-        return training[0]  # It has one class folder.
-    deep = [top for top in tree if len(_children(tree[top])) > 1]
-    if len(deep) == 1 and is_plain_split(top := deep[0]) and 1 < len(tree) <= len(_children(tree[top])):
-        advice = "" if is_held_out(top) else f" To train on those, pass --source={folder / top}."
-        raise UserError(
-            f"Of the folders in {folder} ({some(sorted(tree))}), only {top} has class folders.{advice} {_IF_CLASSES}"
-        )
-    return None
+    if len(nested) == 1 and (others := [top for top in tree if top not in nested]):
+        (top,) = nested
+        inside = _children(set(map(_meaningful, tree[top])))
+        few = len(others) < len(inside) or any(is_incidental([other]) for other in others)
+        if (all(map(is_plain_split, others)) and any(map(is_held_out, others))) or (is_plain_split(top) and few):
+            advice = "" if is_held_out(top) else f" To train on those, pass --source={folder / top}."
+            raise UserError(f"Of the folders in {folder}, only {top} has class folders.{advice} {_IF_CLASSES}")
 
 
 def _refuse_domains(folder: Path, tree: _Tree) -> None:
     """Sub-folders that all classes share are no sign of domains if they are named for cameras, dates or splits."""
-    alike = _sharing({top: _children(below) for top, below in tree.items()})
-    if alike and _sharing({top: _children(set(map(_meaningful, below))) for top, below in tree.items()}):
+    alike = _sharing({top: _children(below) for top, below in tree.items()}, 2)
+    if alike and _sharing({top: _children(set(map(_meaningful, below))) for top, below in tree.items()}, 1):
         raise UserError(
             f"The folders in {folder} ({some(sorted(alike))}) share their sub-folders' names, so they look like "
             f"domains. If they are, pass each one to train on as --source. {_IF_CLASSES}"
         )
 
 
-def _class_level(root: Path, folders: set[_Folders], top_folders_are_classes: bool) -> tuple[_Folders, _Folders]:
-    """The way to the split that is trained on, if any, and on to the folder that holds the class folders."""
-    split: _Folders = ()
-    while True:
-        inside = {f[len(split) :] for f in folders if f[: len(split)] == split}
-        depth = _wrapper_depth(inside)
-        above, tree = split + max(inside, key=len)[:depth], collections.defaultdict(set)
-        for top, *rest in (f[depth:] for f in inside if len(f) > depth):
-            tree[top].add(tuple(rest))
-        if top_folders_are_classes:
-            return split, above
-        if (training := _training_split(root, root.joinpath(*above), tree)) is None:
-            _refuse_domains(root.joinpath(*above), tree)
-            return split, above
-        split = (*above, training)
+def _top_level(folders: set[_Folders], split: _Folders) -> tuple[_Folders, _Tree]:
+    """The way through a split and its wrappers, and the folders at its end."""
+    inside = {f[len(split) :] for f in folders if f[: len(split)] == split}
+    depth, tree = _wrapper_depth(inside), collections.defaultdict(set)
+    for top, *rest in (f[depth:] for f in inside if len(f) > depth):
+        tree[top].add(tuple(rest))
+    return split + max(inside, key=len)[:depth], tree
 
 
 def _name_unused(folder: Path, used: Collection[str | None]) -> None:
@@ -134,9 +128,20 @@ def _name_unused(folder: Path, used: Collection[str | None]) -> None:
         log.warning("These source folders are hidden and are not classes: %s. Rename any that is one.", some(hidden))
 
 
-def label_by_class_folder(root: Path, entries: Sequence[Entry], top_folders_are_classes: bool) -> list[Entry]:
+def label_by_class_folder(
+    root: Path, entries: Sequence[Entry], top_folders_are_classes: bool, alone: bool = True
+) -> list[Entry]:
     """Labels each image with its class folder. Images beside those get no label, and other splits are left out."""
-    split, above = _class_level(root, set(map(folders_of, entries)), top_folders_are_classes)
+    folders, split = set(map(folders_of, entries)), tuple[str, ...]()
+    above, tree = _top_level(folders, split)
+    if not top_folders_are_classes:
+        while training := _split_with_classes(tree):
+            above, tree = _top_level(folders, split := (*above, training))
+        if not alone and above and not is_incidental(above) and all(is_incidental((*above, top)) for top in tree):
+            above = above[:-1]  # One of several sources, with one class, by camera or date.
+        else:
+            _refuse_parts(root, root.joinpath(*above), tree)
+            _refuse_domains(root.joinpath(*above), tree)
     labelled = [
         dataclasses.replace(entry, label=next(iter(folders_of(entry)[len(above) :]), None))
         for entry in entries

@@ -10,7 +10,7 @@ from pathlib import Path
 from da_keras.data import finders
 from da_keras.data.entry import Entry
 from da_keras.data.folders import folders_of
-from da_keras.data.names import name_key, number
+from da_keras.data.names import name_key, number, typed_key
 from da_keras.data.tables import Finder, Row, Table, read_table
 from da_keras.errors import UserError
 from da_keras.progress import log, some
@@ -91,7 +91,7 @@ def with_one_spelling(entries: Sequence[Entry]) -> list[Entry]:
     own = {entry.label for entry in entries if entry.label == entry.path.parent.name}
     groups = collections.defaultdict(list)
     for label in sorted(counts, key=lambda label: (label not in own, -counts[label], "." in label, label)):
-        key, whole = name_key(label), _whole(label)
+        key, whole = typed_key(label), _whole(label)
         # Case is all that tells `a` from `A`, and cobalt from carbon monoxide.
         groups[whole if whole is not None else key if len(key) > 2 else (label,)].append(label)
     merged = [group for group in groups.values() if group[1:] and len(own.intersection(group)) < 2]

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)?|\.\d+)")
+_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d+)?|\.\d+)")
 _QUOTED = re.compile("=?\"(.*)\"|'(.+)'|\u201c(.+)\u201d|\u2018(.+)\u2019")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 # A hyphen at an end is a sign (-1, A-), and a separator between digits is part of a number (1-2 is not 12).
@@ -24,6 +24,11 @@ def name_key(name: str) -> str:
     """What remains of a name without its case, and the spaces, hyphens and underscores between its words."""
     folded = unicodedata.normalize("NFC", tidy(name).casefold())
     return _SEPARATORS.sub(lambda match: "-" if match[1] else "", folded)
+
+
+def typed_key(label: str) -> str:
+    """A label's key without what typing adds: full-width letters, or a full stop."""
+    return name_key(unicodedata.normalize("NFKC", label).removesuffix("."))
 
 
 def number(name: str) -> Decimal | None:

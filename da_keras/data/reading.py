@@ -48,7 +48,7 @@ def read_source(
     """A source that is not `alone` may have a single class."""
     entries, is_folder = find(spec, places, labels=True)
     if is_folder:
-        entries = layouts.label_by_class_folder(_path(spec), entries, top_folders_are_classes)
+        entries = layouts.label_by_class_folder(_path(spec), entries, top_folders_are_classes, alone)
     elif not spec.startswith(TFDS_PREFIX):
         entries = lists.with_one_spelling(entries)
     numbers = {} if is_folder else lists.folder_names_of_numbers(entries)

@@ -12,11 +12,13 @@ _VERY_SMALL = 5
 def summarise(source: Collection, target: Collection, classes: Classes) -> list[str]:
     counts = collections.Counter(entry.label for entry in source.entries)
     labelled = sum(entry.label is not None for entry in target.entries)
+    others = sum(entry.label == classes.other for entry in target.entries)
     lines = [
         f"Source: {len(source.entries)} images in {len(classes.names)} classes: "
         + ", ".join(f"{name} {counts[name]}" for name in classes.names),
         f"Target: {len(target.entries)} images, "
-        + (f"{labelled} with labels, which serve the final score only." if labelled else "without labels."),
+        + (f"{labelled} with labels, which serve the final score only." if labelled else "without labels.")
+        + (f" {others} of them are of none of the classes." if others else ""),
     ]
     if small := [f"{name} ({counts[name]})" for name in classes.names if counts[name] < _VERY_SMALL]:
         lines.append(f"Very small source classes: {some(small, 30)}")
@@ -32,6 +34,7 @@ def summarise(source: Collection, target: Collection, classes: Classes) -> list[
             lines.append(f"Identical {role} files with different labels: {some(names)}")
     in_source = {entry.digest for entry in source.entries}
     if shared := sum(entry.digest in in_source for entry in target.entries):
-        whole = " The whole target is in the source, so there is no shift." if shared == len(target.entries) else ""
-        lines.append(f"Duplicates across the domains: {shared}. They flatter the target's score.{whole}")
+        whole = "The whole target is in the source, so there is no shift."
+        effect = whole if shared == len(target.entries) else "They are left out of the target's score."
+        lines.append(f"Duplicates across the domains: {shared}. {effect}")
     return lines

@@ -159,7 +159,7 @@ class _Layout:
         def is_aside(record: _Record) -> bool:
             if record.cells[0].startswith("#") and not self.find(record.cell(self.column)):
                 return True
-            return list(map(_key, record.cells)) == keys or not re.search(r"[^-=_:|\s]", "".join(record.cells))
+            return list(map(_key, record.cells)) == keys or not re.search(r"[^-=_:|`\s]", "".join(record.cells))
 
         keys = list(map(_key, header))
         records = [record for record in records if not is_aside(record)]
@@ -212,11 +212,16 @@ def _best_layout(lines: Sequence[str], find: Finder) -> _Layout:
 
 def _refuse_open_quotes(file: Path, layout: _Layout) -> None:
     """A note may span lines. A cell that has swallowed other images' rows may not."""
+
+    def is_row(record: _Record) -> bool:
+        path = record.cell(layout.column)
+        return bool(layout.find(path) or (record.cells[1:] and has_image_suffix(path)))
+
     for record in layout.parts[1]:
         spanned = sum(cell.count("\n") for cell in record.cells)
         path = record.cell(layout.column)
         swallowed = (row for line in layout.lines[record.line : record.line + spanned] for row in layout.split([line]))
-        if ("\n" in path and not layout.find(path)) or any(layout.find(row.cell(layout.column)) for row in swallowed):
+        if ("\n" in path and not layout.find(path)) or any(map(is_row, swallowed)):
             raise UserError(f"{file}, line {record.line}: a quote is opened and not closed.")
 
 
@@ -270,11 +275,11 @@ def _table(file: Path, layout: _Layout) -> Table:
         label, path = cells[0] if len(cells) == 1 else "", record.cell(layout.column)
         if "".join(record.cells[width:]).strip():
             faults.append(f"{at}: the row {','.join(record.cells)[:200]!r} has more than {width} cells. {_ADVICE}")
-        elif "\n" in label or (label.startswith('"') and label.count('"') == 1 < len(label)):
+        elif label.startswith('"') and label.count('"') == 1 < len(label):
             faults.append(f"{at}: a quote is opened and not closed.")
         elif not is_unicode(label) or not (is_unicode(path) or layout.find(path)):
             faults.append(f"{at} is not UTF-8. Save the file as CSV UTF-8.")
-        rows.append(Row(record.line, path, label or None))
+        rows.append(Row(record.line, path, label.replace("\n", " ") or None))
     labelled = [row for row in rows if row.label]
     if getattr(layout.split, "func", None) is _split_on_space and _has_more_columns([r.label or "" for r in labelled]):
         line, _, written = labelled[0]

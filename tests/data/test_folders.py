@@ -80,6 +80,7 @@ def tree(root, folders):
         ("x/seg_train/seg_train/cat,x/seg_train/seg_train/dog,x/seg_test/seg_test/cat,x/seg_pred/seg_pred", 2),
         ("train/cat/images,train/dog/images,val/images,test/images", 2),
         ("TrainSet/cat,TrainSet/dog,test1,Meta", 2),
+        ("train/cat,train/dog,test,extra,spare", 2),
         ("pets_train/cat,pets_train/dog,test", 2),
         ("cat/cam1,cat/cam2,dog/cam1,dog/cam2", 4),
         ("cat/2024/03,cat/2024/04,dog/2024/03,dog/2024/04", 4),
@@ -98,6 +99,7 @@ def test_the_usual_layouts_give_the_real_classes(tmp_path, folders, used):
     [
         "bus,train",
         "bus,car,train/steam,train/diesel",
+        "bus,train/cam1,train/cam2",
         "bullet train,test tube",
         "apple,pear,plum,test,train",
         "invalid,valid",
@@ -121,6 +123,8 @@ def test_odd_class_names_stay_classes(tmp_path, folders):
         ("train,valid", "train/_classes.csv", r"train/_classes\.csv lists the labels"),
         ("train,test1", "sample_submission.csv", "needs a folder per class"),
         ("train/cat,train/dog,samples", "README", r"--source=\S+/train\."),
+        ("labelled/cat,labelled/dog,unlabelled", "README", r"--source=\S+/labelled\."),
+        ("a/new,a/used,b/new,b/used", "README", "look like domains"),
         ("test/cat,test/dog,val/cat,val/dog", "README", "pass each one"),
         ("cat/in,cat/out,dog/in,dog/out", "README", "pass each one.*--top_folders_are_classes"),
         ("a/train/cat,a/train/dog,a/test/cat,b/train/cat,b/train/dog,b/test/cat", "README", "look like domains"),
@@ -137,6 +141,9 @@ def test_a_layout_without_sure_classes_gets_advice(tmp_path, folders, beside, me
 def test_a_hidden_class_is_named_and_one_of_several_sources_may_have_one_class(tmp_path, caplog):
     assert source(tree(tmp_path, ".NET,Java"), alone=False)[1].names == ("Java",)
     assert "hidden and are not classes: .NET" in caplog.text
+    assert source(tree(tmp_path / "more", "mug/cam1,mug/cam2"), alone=False)[1].names == ("mug",)
+    with pytest.raises(UserError, match="no class folders, only images"):
+        source(tree(tmp_path / "flat", "images"), alone=False)
 
 
 @pytest.mark.parametrize(

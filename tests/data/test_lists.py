@@ -19,6 +19,7 @@ LISTS = {
     "spreadsheet": "\ufeffsep=;\r\nPath;Label;\r\n;;\r\nx\\a b.png;cat;\r\n\r\nY\\C,D.PNG;big\xa0dog ;\r\nTotal;2;\r\n",
     "title and other columns": 'Our photos,,\nlabel,note,path\ncat,"two\nlines",x/a b.png\nbig dog,hm,"y/c,d.png"\n',
     "labels": "image;labels\nx/a b.png;cat\nimage;labels\ny/c,d.png;big dog\n",
+    "pasted": '```\npath,label\nx/a b.png,cat\n"y/c,d.png","big\ndog"\n```\n',
     "other words": "Foto;Tier\nx/a b.png;cat\ny/c,d.png;big dog\n",
     "one likely column": ";filename;breed;camera;date\n0;x/a b.png;cat;1;May\n1;y/c,d.png;big dog;2;May\n",
     "no endings": "image_id;label\nx/a b;cat\ny/c,d;big dog\n",
@@ -93,7 +94,7 @@ def test_a_list_of_ids_finds_its_own_split(tmp_path):
 
 
 def test_a_sources_labels_get_one_spelling(tmp_path):
-    written = ["1", "1.0", "01", "1", "Mug", "mug", "mug", "1.1", "1.10", "a", "A", "Route 66"]
+    written = ["1", "1.0", "01", "1", "Mug", "mug", "mug", "ｍｕｇ.", "1.1", "1.10", "a", "A", "Route 66"]
     make(tmp_path, *(f"{i}.png" for i in range(len(written))))
     file = listed(tmp_path, "".join(f"{i}.png {label}\n" for i, label in enumerate(written)))
     assert source(file)[1].names == ("1", "1.1", "1.10", "A", "Route 66", "a", "mug")
