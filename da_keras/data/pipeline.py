@@ -8,6 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from da_keras.data.augmentation import Augmentation
+from da_keras.progress import CORES
+
+_LOADERS = min(CORES, 8)
+
 
 def interleave(
     source: tf.data.Dataset, target: tf.data.Dataset, batch_size: int, *, seed: int = 0, shuffle_buffer: int = 10_000
@@ -74,15 +79,13 @@ class Batches:
 
     Attributes:
         size: rows per domain and step, over all replicas.
-        crop: the side to which images are cropped at random.
-        flip: whether images are also mirrored at random.
+        augmentation: for images.
     """
 
     inputs: Inputs
     size: int
     seed: int
-    crop: int | None = None
-    flip: bool = False
+    augmentation: Augmentation | None = None
 
     def dataset(self, start: int, stop: int, replicas: int = 1, own: Sequence[int] = (0,)) -> tf.data.Dataset:
         """For each step, the shares of the replicas in `own`, as `((source, target), (labels[, beliefs]))`."""
@@ -96,33 +99,20 @@ class Batches:
         def gather(position: np.ndarray) -> list[np.ndarray]:
             rows = [order.take(int(position), share) for order in orders]
             rows.append(drawn[rows[1]])
-            return [np.asarray(array[rows[domain]]) for array, domain in arrays]
+            parts = [np.asarray(array[rows[index]]) for array, index in arrays]
+            if self.augmentation:
+                parts[:2] = (self.augmentation.vary(parts[d], self.seed, d, int(position)) for d in (0, 1))
+            return parts
 
         def load(index: tf.Tensor) -> Any:
             position = index // len(own) * self.size + (own[0] + index % len(own)) * share
             tensors = tf.numpy_function(gather, [position], [array.dtype for array, _ in arrays], stateful=False)
             shapes = [(share, *array.shape[1:]) for array, _ in arrays]
             source, target, *labels = map(tf.ensure_shape, tensors, shapes)
-            if self.crop:
-                source, target = self._augment(source, position, 0), self._augment(target, position, 1)
+            if self.augmentation:
+                source = self.augmentation.frame(source, self.seed, 0, position)
+                target = self.augmentation.frame(target, self.seed, 1, position)
             return (source, target), tuple(labels)
 
         indices = tf.data.Dataset.range(start * len(own), stop * len(own))
-        return indices.map(load, num_parallel_calls=2 if self.crop else None).prefetch(2 * len(own))
-
-    def _augment(self, images: tf.Tensor, position: tf.Tensor, domain: int) -> tf.Tensor:
-        """Seeds each image by its place in the whole stream, so that the number of replicas does not matter."""
-
-        def one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            image, place = pair
-            seed = tf.stack([tf.constant(4 * self.seed + 2 * domain, tf.int64), place])
-            image = tf.image.stateless_random_crop(image, (self.crop, self.crop, 3), seed)
-            return (
-                tf.image.stateless_random_flip_left_right(image, seed + tf.constant([1, 0], tf.int64))
-                if self.flip
-                else image
-            )
-
-        places = position + tf.range(images.shape[0], dtype=tf.int64)
-        cropped = tf.map_fn(one, (images, places), fn_output_signature=images.dtype)
-        return tf.ensure_shape(cropped, (images.shape[0], self.crop, self.crop, 3))
+        return indices.map(load, num_parallel_calls=_LOADERS if self.augmentation else None).prefetch(2 * len(own))

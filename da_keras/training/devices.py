@@ -1,15 +1,16 @@
 """Where and in which precision training runs."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from typing import Any
+import subprocess
 
-import keras
 import tensorflow as tf
 
 from da_keras.errors import UserError
-from da_keras.features import bfloat16
+from da_keras.features import bfloat16, precision
+from da_keras.progress import log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +42,38 @@ class Devices:
         return bool(self.strategy.reduce("sum", flags, axis=None))
 
 
+def _unseen_card() -> str | None:
+    """The name of an NVIDIA card that TensorFlow does not list, unless the user has hidden the cards."""
+    if tf.config.list_physical_devices("GPU") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        names = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return names.partition("\n")[0].strip() or None
+
+
+@functools.cache
+def prepare_gpus() -> None:
+    """Lets the GPUs' memory grow as needed, or says why a card will not be used."""
+    # TensorFlow refuses once the program has used or configured its GPUs, and that choice then stands.
+    with contextlib.suppress(RuntimeError, ValueError):
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if card := _unseen_card():
+        log.warning(
+            "TensorFlow cannot see this machine's %s, so it will use the CPU. To mend that, update the NVIDIA driver "
+            "and run: pip install 'tensorflow[and-cuda]==%s'",
+            card,
+            tf.__version__,
+        )
+
+
 @functools.cache
 def discover() -> Devices:
     """The cluster in `TF_CONFIG`, or else this machine's GPUs or CPU. Call it before any other TensorFlow work."""
+    prepare_gpus()
     if has_gpu():
         tf.config.experimental.enable_op_determinism()  # So that a resumed run equals an undisturbed one.
     if os.environ.get("TF_CONFIG"):
@@ -65,20 +95,6 @@ def has_gpu() -> bool:
 
 def fastest_precision() -> str:
     """Mixed precision where the hardware computes in it, and float32 elsewhere."""
-    if gpus := tf.config.get_visible_devices("GPU"):
-        capability = min(tf.config.experimental.get_device_details(g).get("compute_capability", (0, 0)) for g in gpus)
-        return "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16" if capability >= (7, 0) else "float32"
+    if has_gpu():
+        return precision.on_gpus()
     return "mixed_bfloat16" if bfloat16.supported() else "float32"
-
-
-def working_copy(model: keras.Model, precision: str) -> keras.Model:
-    """A copy in the current strategy's scope that computes in `precision`. The original stays plain, for export."""
-
-    def clone(step: keras.Operation) -> Any:
-        # A bare operation has no precision of its own; it follows its inputs.
-        policy = {"dtype": precision} if isinstance(step, keras.Layer) else {}
-        return type(step).from_config({**step.get_config(), **policy})
-
-    copy = keras.models.clone_model(model, clone_function=clone, recursive=True)
-    copy.set_weights(model.get_weights())
-    return copy

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import keras
 
 from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.copying import working_copy
 from da_keras.data.pipeline import Batches, Inputs
 from da_keras.model import DomainAdapter
 from da_keras.terms import Term
 from da_keras.training import heads
-from da_keras.training.devices import working_copy
+from da_keras.training.optimizers import new_optimizer
+from da_keras.training.pooling import with_sliced_pooling
 from da_keras.training.recipe import Recipe
 from da_keras.training.tower import Tower
-from da_keras.training.trainer import Trainer, sgd
+from da_keras.training.trainer import Trainer
 
 # Frozen features are never augmented, so a new head gets this much more weight decay.
 _FROZEN_DECAY = 10
@@ -40,8 +42,7 @@ class Learner:
         return Tower(head, trunk, adapted=bool(like and like.adapted))
 
     def batches(self, inputs: Inputs) -> Batches:
-        crop = self.backbone.size if self.recipe.finetune else None
-        return Batches(inputs, self.recipe.batch_size, self.recipe.seed, crop, self.recipe.flip)
+        return Batches(inputs, self.recipe.batch_size, self.recipe.seed, self.recipe.augmentation(self.backbone.size))
 
     def adapter(self, tower: Tower, terms: Sequence[Term], classification_weight: float = 1.0) -> DomainAdapter:
         """A built and compiled model on the devices, in the recipe's precision, that starts from `tower`."""
@@ -55,17 +56,20 @@ class Learner:
             if strategy.num_replicas_in_sync > 1 or recipe.precision != "float32":
                 trunk = tower.trunk and working_copy(tower.trunk, recipe.precision)
                 tower = Tower(working_copy(tower.head, "float32"), trunk)
+            if recipe.xla and tower.trunk:
+                tower = Tower(tower.head, with_sliced_pooling(tower.trunk))
             model = DomainAdapter(
                 tower.joined(),
                 terms,
-                weight_decay=decay,
+                weight_decay=decay if recipe.optimizer == "sgd" else 0.0,
                 new_layers=("fc8",) if self.backbone.has_pretrained_fc7 else ("fc7", "fc8"),
                 new_layer_multiplier=multiplier,
                 classification_weight=classification_weight,
             )
             model.build(model.tower.input_shape)
-            model.compile(sgd(recipe, rate), jit_compile=False, auto_scale_loss=False)
-            model.optimizer.build(model.trainable_weights)
+            layerwise = self.backbone.pretrained and self.backbone.preset.transformer
+            optimizer = new_optimizer(recipe, rate, model.trainable_weights, layerwise)
+            model.compile(optimizer, jit_compile=False, auto_scale_loss=False)
         return model
 
     def fit(

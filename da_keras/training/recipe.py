@@ -5,12 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from da_keras.backbones.backbone import Backbone
+from da_keras.data.augmentation import Augmentation
 from da_keras.errors import UserError
 from da_keras.training import devices
 
 # Large data sets get enough steps for this many passes over the larger domain.
 _PASSES = 5
 _NEW_LAYER_MULTIPLIER = 10.0
+# Mild, since size, colour or brightness may be what tells the classes apart.
+_SCALE = 0.2
+_COLOUR = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Recipe:
     """Each field is the flag of `train` that has its name, with its default filled in."""
 
     finetune: bool
+    optimizer: str
     steps: int
     batch_size: int
     learning_rate: float
@@ -25,6 +30,8 @@ class Recipe:
     momentum: float
     weight_decay: float
     dropout: float
+    whole_frame: bool
+    augment: bool
     flip: bool
     warm_start: bool
     coral_weight: float
@@ -41,7 +48,10 @@ class Recipe:
         """Takes its fields from `settings`, and fills in those that are `None`. `images` counts the larger domain."""
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if settings[f.name] is not None}
         finetune, replicas = given["finetune"], devices.discover().replicas
+        optimizer = given.setdefault("optimizer", "adamw" if finetune and backbone.preset.transformer else "sgd")
         values = {**_pace(backbone, finetune), "xla": devices.has_gpu() and replicas == 1, **given}
+        if optimizer == "adamw" and "learning_rate" not in given:
+            values["learning_rate"] = 3e-5 if finetune else 1e-4
         least = 150 if backbone.has_pretrained_fc7 and not finetune else 500 if backbone.pretrained else 1000
         values.setdefault("steps", max(least, _PASSES * images // values["batch_size"]))
         if values["precision"] == "auto" or not finetune:
@@ -57,11 +67,19 @@ class Recipe:
     def ramp_steps(self) -> int:
         return round(self.ramp * self.steps)
 
+    def augmentation(self, size: int) -> Augmentation | None:
+        """For a trunk that takes images of this size. Under `whole_frame` they may shrink, but never lose an edge."""
+        if not self.finetune:
+            return None
+        if not self.augment:
+            return Augmentation(size, self.flip)
+        return Augmentation(size, self.flip, (1 - _SCALE, 1 if self.whole_frame else 1 + _SCALE), _COLOUR)
+
     def frozen(self, backbone: Backbone, images: int) -> "Recipe":
         """The recipe for a head on frozen features, in a run that fine-tunes by this one."""
         if not self.finetune:
             return self
-        anew = dict.fromkeys(("steps", "batch_size", "learning_rate"))
+        anew = dict.fromkeys(("optimizer", "steps", "batch_size", "learning_rate"))
         settings = {**vars(self), **anew, "finetune": False, "new_layer_multiplier": _NEW_LAYER_MULTIPLIER}
         return Recipe.of(settings, backbone, images)
 

@@ -1,6 +1,8 @@
 """A trunk and a head, as trained."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -8,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from da_keras.data import rows
+from da_keras.features.precision import true_float32
 from da_keras.progress import bar
 
 _IMAGES_AT_ONCE = 32
@@ -36,15 +39,23 @@ class Tower:
         return keras.Model(images, self.head(self.trunk(images)))
 
     def outputs(self, features: np.ndarray, name: str = "fc8") -> np.ndarray:
-        starts = range(0, len(features), _ROWS_AT_ONCE)
-        return np.concatenate([self.head(np.asarray(features[i : i + _ROWS_AT_ONCE]))[name].numpy() for i in starts])
+        chunks = (np.asarray(features[i : i + _ROWS_AT_ONCE]) for i in range(0, len(features), _ROWS_AT_ONCE))
+        with true_float32():
+            return np.concatenate([self.head(chunk)[name].numpy() for chunk in chunks])
+
+    @functools.cached_property
+    def _forward(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """The trunk, traced once for batches of any size."""
+        trunk = self.trunk
+        assert trunk is not None
+        return tf.function(lambda x: trunk(x), autograph=False).get_concrete_function(tf.TensorSpec(trunk.input_shape))
 
     def features(self, images: np.ndarray, role: str, scratch: Path) -> np.ndarray:
         """What its own trunk makes of the middle of each uint8 image. A large result is kept under `scratch`."""
         assert self.trunk is not None
-        trunk, size = self.trunk, self.trunk.input_shape[1]
+        size = self.trunk.input_shape[1]
         inner = slice(margin := (images.shape[1] - size) // 2, margin + size)
-        forward = tf.function(lambda x: trunk(x), input_signature=[tf.TensorSpec(trunk.input_shape)], autograph=False)
         chunks = (images[i : i + _IMAGES_AT_ONCE, inner, inner] for i in range(0, len(images), _IMAGES_AT_ONCE))
-        features = (row for chunk in chunks for row in forward(chunk.astype(np.float32)).numpy())
-        return rows.stack(bar(features, f"Reading the {role}", len(images)), len(images), scratch)
+        features = (row for chunk in chunks for row in self._forward(tf.constant(chunk.astype(np.float32))).numpy())
+        with true_float32():
+            return rows.stack(bar(features, f"Reading the {role}", len(images)), len(images), scratch)

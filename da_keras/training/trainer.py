@@ -17,13 +17,14 @@ from da_keras.data.pipeline import Batches
 from da_keras.errors import UserError
 from da_keras.model import DomainAdapter
 from da_keras.progress import bar, log
-from da_keras.training import checkpoints
+from da_keras.training import checkpoints, optimizers
 from da_keras.training.devices import Devices
-from da_keras.training.recipe import Recipe
 
 _CHECKPOINT_SECONDS = 120
 _CHECKPOINTS_PER_RUN = 10
 _LOGGED_POINTS = 100
+# Workers must wait for their devices to agree on stopping, so they do it only this often.
+_STEPS_PER_VOTE = 10
 
 History = dict[str, np.ndarray]
 
@@ -47,17 +48,20 @@ def _deferred_stop() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def sgd(recipe: Recipe, learning_rate: float) -> keras.Optimizer:
-    """SGD with momentum, whose rate falls along a cosine to a tenth."""
-    schedule = keras.optimizers.schedules.CosineDecay(learning_rate, recipe.steps, alpha=0.1)
-    optimizer = keras.optimizers.SGD(schedule, float(recipe.momentum))
-    return keras.optimizers.LossScaleOptimizer(optimizer) if recipe.precision == "mixed_float16" else optimizer
-
-
-def _state(model: DomainAdapter) -> list[keras.Variable]:
-    """Weights, BatchNorm's statistics, dropout's seeds and the optimiser's variables."""
+def _state(model: DomainAdapter) -> checkpoints.State:
     layers: Sequence[keras.Layer] = (model.tower, *model.terms)
-    return [*(variable for layer in layers for variable in layer.variables), *model.optimizer.variables]
+    variables = [variable for layer in layers for variable in layer.variables]
+    return checkpoints.State(variables, *optimizers.split_state(model.optimizer))
+
+
+def _checked(stage: str, names: Sequence[str], pending: list[tf.Tensor], since: int) -> np.ndarray:
+    """Waits for the logs of the steps after `since`, and names the first loss among them that is not finite."""
+    logs = tf.stack(pending).numpy()
+    for step, finite in enumerate(np.isfinite(logs), start=since + 1):
+        if broken := [name for name, ok in zip(names, finite, strict=True) if not ok]:
+            # The total comes first, and is to blame only if no part of it is.
+            raise _diverged(stage, step, "the loss term " + ", ".join(broken[1:] or broken))
+    return logs
 
 
 @dataclasses.dataclass
@@ -101,26 +105,26 @@ class Trainer:
     def _train(
         self, stage: str, model: DomainAdapter, batches: Batches, steps: int, xla: bool, history: list[np.ndarray]
     ) -> None:
-        start = saved = len(history)
-        saved_at = time.monotonic()
+        """The steps are queued on the device, and the host waits for them only when it logs and saves."""
+        start, saved_at, pending = len(history), time.monotonic(), []
         run, iterator = self.step_function(model, xla), self.iterator(batches, start, steps)
         with _deferred_stop() as stop:
             for step in bar(range(start + 1, steps + 1), f"Training {stage}", steps, "step", initial=start):
-                history.append(run(iterator).numpy())
-                broken = [n for n, value in zip(model.log_names, history[-1], strict=True) if not np.isfinite(value)]
-                if broken:
-                    # The total comes first, and is to blame only if no part of it is.
-                    raise _diverged(stage, step, "the loss term " + ", ".join(broken[1:] or broken))
-                stopping = self.devices.any(stop.is_set())
-                due = step - saved >= steps // _CHECKPOINTS_PER_RUN or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
-                if step == steps or stopping or (due and self.checkpoints):
-                    self._save(stage, model, np.array(history), saved, steps)
-                    saved, saved_at = step, time.monotonic()
+                pending.append(run(iterator))
+                votes = self.devices.workers == 1 or step % _STEPS_PER_VOTE == 0 or step == steps
+                stopping = votes and self.devices.any(stop.is_set())
+                due = len(pending) >= steps // _CHECKPOINTS_PER_RUN or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
+                if step == steps or stopping or due:
+                    since = len(history)
+                    history.extend(_checked(stage, model.log_names, pending, since))
+                    if self.checkpoints or step == steps:
+                        self._save(stage, model, np.array(history), since, steps)
+                    saved_at, pending = time.monotonic(), []
                 if stopping:
                     raise KeyboardInterrupt
 
     def _save(self, stage: str, model: DomainAdapter, history: np.ndarray, since: int, steps: int) -> None:
-        values = [variable.numpy() for variable in _state(model)]
+        values = _state(model).values()
         if not all(np.isfinite(value).all() for value in values):
             raise _diverged(stage, len(history), "a weight")
         if not (self.checkpoints and self.logs and self.devices.is_chief):
