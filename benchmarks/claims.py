@@ -1,15 +1,18 @@
-"""Tests the paper's claims on Office-31: which terms of `mde` help, on which layers, and what share each has.
+"""Tests the paper's claims: which terms of `mde` help, and on which layers. It takes the training flags of `train`.
 
-python -m benchmarks.claims --data_dir=data/ --backbone=resnet50
+python -m benchmarks.claims --domains=data/digits/mnist,data/digits/usps --backbone=small_cnn
 """
 
 import dataclasses
-from pathlib import Path
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from absl import flags
 
+from da_keras.errors import UserError
+from da_keras.progress import log
 from da_keras.runs import cli
 from da_keras.runs.config import Config
 
@@ -17,65 +20,70 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "CORAL": {"mmd_weight": 0.0, "entropy_weight": 0.0},
     "MMD": {"coral_weight": 0.0, "entropy_weight": 0.0},
     "CORAL and MMD": {"entropy_weight": 0.0},
-    "Entropy": {"coral_weight": 0.0, "mmd_weight": 0.0},
     "All three, on fc7": {"align_layers": ("fc7",)},
     "All three, on fc8": {"align_layers": ("fc8",)},
     "All three, on both (`mde`)": {},
 }
-_BATCHES = 5
+_FLAGS = "data_dir cache_dir backbone weights finetune image_size whole_frame augment optimizer steps batch_size"
 
 
-def accuracies(config: Config, seeds: list[int], folder: Path) -> str:
-    from da_keras.runs.suite import runner, tables
-
-    runs = [("None (`source_only`)", "source_only", config)]
-    runs += [(name, "mde", dataclasses.replace(config, **changes)) for name, changes in _VARIANTS.items()]
-    rows = []
-    for name, method, each in runs:
-        by_task = runner.run(each, "office31", [], [method], seeds, folder)[method]
-        rows.append([name, *map(tables.mean_and_deviation, tables.with_mean(by_task))])
-    return tables.markdown(["Terms", *by_task, "Avg."], rows)
-
-
-def gradient_shares(config: Config) -> str:
-    """The norm of each weighted term's gradient over the sum of those norms, when `mde` ends on Amazon to Webcam."""
-    import tensorflow as tf
-
-    from da_keras import defaults, experiment
-    from da_keras.data import reading
+def accuracies(config: Config) -> Iterator[tuple[str, float]]:
+    """The target accuracy of each variant. They share one baseline and the same batches."""
+    from da_keras.fitting.fit import prepare
+    from da_keras.fitting.sight import Sight
     from da_keras.methods import mde
-    from da_keras.runs.suite import tables
-    from da_keras.training import devices, trainer
+    from da_keras.methods.task import Task
+    from da_keras.runs.intake import Intake
+    from da_keras.runs.plan import Plan
+    from da_keras.terms import Entropy
+    from da_keras.training import devices
+    from da_keras.training.tower import Tower
+    from da_keras.training.trainer import Trainer
 
-    config = defaults.resolve(dataclasses.replace(config, method="mde"))
-    source, classes = reading.read_source("tfds:office31/amazon", config)
-    target = reading.read_target("tfds:office31/webcam", classes, config)
-    task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer.Trainer(devices.discover()))
-    model = task.adapter(mde.run(task), mde.terms(task))
-    weights = {"cross_entropy": 1.0, **{term.name: term.weight for term in model.terms}}
-    norms = np.zeros(len(weights))
-    for batch in task.batches().dataset(task.steps, task.steps + _BATCHES):
-        with tf.GradientTape(persistent=True) as tape:
-            logs = model.objective(batch, training=True)
-        gradients = (tape.gradient(logs[name], model.trainable_weights) for name in weights)
-        norms += [weight * tf.linalg.global_norm(g) for weight, g in zip(weights.values(), gradients, strict=True)]
-    row = [f"`{config.backbone}`", *(f"{share:.2g}%" for share in 100 * norms / norms.sum())]
-    return tables.markdown(["Backbone", *weights], [row])
+    plan, intake, cluster = Plan.of(config), Intake.read(config), devices.discover()
+    problem, (target,) = intake.problem(), intake.targets.values()
+    truth = {entry.digest: entry.label for entry in target.entries}
+    labels = np.array([truth[image.digest] for image in problem.target.images])
+    sight = Sight(problem, plan.reader, cluster)
+    task, _ = prepare(sight, plan.recipe(problem), Trainer(cluster), False)
+
+    def score(tower: Tower) -> float:
+        predicted = sight.through(tower, config.seed).logits.argmax(axis=1)
+        return 100 * float(np.mean(np.array(problem.classes.names)[predicted] == labels))
+
+    def varied(task: Task, changes: dict[str, Any]) -> Task:
+        learner = dataclasses.replace(task.learner, recipe=dataclasses.replace(task.recipe, **changes))
+        return dataclasses.replace(task, learner=learner, frozen=task.frozen and varied(task.frozen, changes))
+
+    yield "`source_only`", score(task.baseline)
+    if task.recipe.finetune:  # Any term also brings more steps, and the target's part in BatchNorm's statistics.
+        yield "No term, but both domains in the batch", score(task.fit("control", [Entropy(0.0)]))
+    for name, changes in _VARIANTS.items():
+        yield name, score(mde.run(varied(task, changes)))
 
 
 def main() -> None:
     values, config = flags.FLAGS, cli.config_from_flags()
+    if len(values.domains) < 2 or not (values.seeds and all(seed.isdecimal() for seed in values.seeds)):
+        raise UserError("--domains needs two or more labelled collections, and --seeds at least one whole number.")
     config.check_paths(required=())
     cli.start_tensorflow()
-    if "accuracy" in values.parts:
-        print(accuracies(config, values.seed, Path(values.output_dir or f"runs/office31_{config.backbone}")))
-    if "gradients" in values.parts:
-        print(gradient_shares(config))
+    from da_keras.runs.intake import short_names
+    from da_keras.runs.suite import tables
+
+    domains = dict(zip(short_names(values.domains), values.domains, strict=True))
+    results: dict[str, dict[str, list[float]]] = {}
+    for seed, (a, b) in itertools.product(map(int, values.seeds), itertools.permutations(domains, 2)):
+        each = dataclasses.replace(config, source=(domains[a],), target=(domains[b],), method="mde", seed=seed)
+        for name, accuracy in accuracies(each):
+            results.setdefault(name, {}).setdefault(f"{a}→{b}", []).append(accuracy)
+            log.info("%s→%s seed %d, %s: %.1f", a, b, seed, name, accuracy)
+    rows = [[name, *map(tables.mean_and_deviation, tables.with_mean(by_task))] for name, by_task in results.items()]
+    print(tables.markdown(["Terms", *results["`source_only`"], "Mean"], rows))
 
 
 if __name__ == "__main__":
-    flags.DEFINE_multi_enum("parts", ["accuracy", "gradients"], ["accuracy", "gradients"], "What to measure.")
-    flags.DEFINE_multi_integer("seed", [0], "Repeat it for several.", lower_bound=0)
-    flags.DEFINE_string("output_dir", "", "Where the benchmark command keeps its results, which are shared.")
-    cli.define_flags("data_dir", "cache_dir", "backbone")
+    flags.DEFINE_list("domains", [], "Labelled collections. Each is adapted to each other one.")
+    flags.DEFINE_list("seeds", ["0", "1", "2"], "One run for each.")
+    cli.define_flags(*_FLAGS.split())
     cli.run(main)

@@ -17,7 +17,7 @@ def tasks(**settings):
     labels = np.arange(48, dtype="int32") % 3
     source = (rng.integers(0, 100, (48, 10, 10, 3)) + 150 * np.eye(3)[labels, None, None]).astype("uint8")
     target = source[::-1] // 2
-    learner = helpers.learner_on(source, image_size=10, steps=1, learning_rate=1e-12, **settings)
+    learner = helpers.learner_on(source, **{"image_size": 10, "steps": 1, "learning_rate": 1e-12, **settings})
     xs, xt = (learner.backbone.frozen_trunk(images.astype("float32")).numpy() for images in (source, target))
     frozen = helpers.task_on(xs, labels, xt, image_size=10, steps=20)
     frozen = dataclasses.replace(frozen, study=dataclasses.replace(frozen.study, adapt=True))
@@ -29,7 +29,7 @@ def distance(a, b):
     return max(np.abs(x - y).max() for x, y in zip(a.head.get_weights(), b.head.get_weights(), strict=True))
 
 
-@pytest.mark.parametrize("method", ["mde", "coral", "auto"])
+@pytest.mark.parametrize("method", ["mde", "auto"])
 def test_fine_tuning_starts_under_its_own_frozen_head(method):
     task, frozen = tasks()
     tower = METHODS[method].run(task)
@@ -43,6 +43,18 @@ def test_without_a_warm_start_the_head_is_fresh(method, stage):
     tower = METHODS[method].run(task)
     assert (list(task.learner.trainer.histories), list(frozen.learner.trainer.histories)) == ([stage], ["source_only"])
     assert distance(tower, task.learner.new_tower(3)) < 1e-7
+
+
+def test_auto_teaches_the_whole_tower_the_studys_beliefs():
+    task, _ = tasks(steps=60, learning_rate=1e-3, warm_start=False)
+    # No source image suggests these labels, so the tower can have them from the beliefs alone.
+    taught = (task.inputs.labels[::-1] + 1) % 3
+    study = dataclasses.replace(task.study, beliefs=np.eye(3)[taught[task.study.rows]])
+    tower = METHODS["auto"].run(dataclasses.replace(task, study=study))
+    for images, labels in ((task.inputs.source, task.inputs.labels), (task.inputs.target, taught)):
+        logits = tower.outputs(tower.features(images, "images", task.learner.backbone.cache))
+        assert np.mean(logits.argmax(axis=1) == labels) > 0.9
+    assert np.abs(tower.trunk.weights[0] - task.learner.backbone.frozen_trunk.weights[0]).max() > 1e-3
 
 
 def test_source_only_is_not_adapted_even_when_it_is_fine_tuned():

@@ -23,17 +23,20 @@ def batch(step=None, inputs=None):
     return Batch(*tf.nest.map_structure(tf.constant, (SOURCE, TARGET, LABELS)), None, inputs, step)
 
 
-def test_tca_spans_skadas_components():
+def test_tca_spans_skadas_components(monkeypatch):
     from skada import TransferComponentAnalysisAdapter
 
     xs, _, xt, _ = (x.astype(float) for x in helpers.clusters(0, width=10))
     both, domains = np.concatenate([xs, xt]), np.repeat([1, -1], [len(xs), len(xt)])
-    # skada hands its unsymmetric matrix to a symmetric solver, which is exact only where the MMD term vanishes.
-    theirs = TransferComponentAnalysisAdapter(kernel="linear", n_components=3, mu=1e-12).fit_transform(
-        both, sample_domain=domains
-    )
-    ours = both @ tca.transfer_components(xs, xt, 3, 1e12)
-    assert scipy.linalg.subspace_angles(ours, theirs).max() < 1e-3
+    with monkeypatch.context() as patch:
+        # skada hands its unsymmetric matrix to a symmetric solver, which is exact only where the MMD term vanishes.
+        patch.setattr(np.linalg, "eigh", np.linalg.eig)
+        adapter = TransferComponentAnalysisAdapter(kernel="linear", n_components=3, mu=0.01)
+        theirs = adapter.fit_transform(both, sample_domain=domains)
+    # Its mu weighs the MMD term, and the paper's the other one.
+    ours, without_mmd = (both @ tca.transfer_components(xs, xt, 3, mu) for mu in (100, 1e12))
+    assert scipy.linalg.subspace_angles(ours, theirs).max() < 1e-6
+    assert scipy.linalg.subspace_angles(without_mmd, theirs).max() > 0.5
 
 
 def test_tca_solves_the_papers_eigenproblem():
