@@ -1,4 +1,4 @@
-"""The rule that turns a head's logits into the classifier's probabilities."""
+"""The rule that turns a tower's features and logits into the classifier's probabilities."""
 
 import dataclasses
 from typing import Any
@@ -6,21 +6,41 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from da_keras.selection import calibration
-from da_keras.selection.geometry import Geometry
+from da_keras.data.problem import NO_LABEL
+from da_keras.selection import boundary, calibration, expectation
+from da_keras.selection.boundary import Boundary
 from da_keras.selection.observations import Observations, Study
 
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """`classifier.rule` builds the same function from layers. `record` holds JSON values for the report."""
+    """`classifier.rule` builds the same function from layers.
+
+    Attributes:
+        unknown: the column for that answer, or `None` if it is never given. Then there is no `boundary` either.
+        temperature: divides the logits.
+        record: JSON values for the report.
+    """
 
     unknown: int | None
     temperature: float
     record: dict[str, Any]
+    boundary: Boundary | None = None
 
     def probabilities(self, features: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        return np.pad(softmax(logits / self.temperature, axis=1), ((0, 0), (0, int(self.unknown == logits.shape[1]))))
+        return _probabilities(logits / self.temperature, self.unknown, _log_odds(self.boundary, features))
+
+
+def _log_odds(border: Boundary | None, features: np.ndarray) -> np.ndarray:
+    return border.log_odds(features) if border else np.full(len(features), -np.inf, np.float32)
+
+
+def _probabilities(scores: np.ndarray, unknown: int | None, log_odds: np.ndarray) -> np.ndarray:
+    """`unknown` is set against the best class, so that neither doubt between classes nor the temperature makes it win."""
+    if unknown is not None:
+        scores = np.pad(scores, ((0, 0), (0, int(unknown == scores.shape[1]))), constant_values=-np.inf)
+        scores[:, unknown] = np.maximum(scores[:, unknown], scores.max(axis=1) + log_odds)
+    return softmax(scores, axis=1)
 
 
 def decide(
@@ -30,19 +50,29 @@ def decide(
     measured: tuple[int, int] | None = None,
     expected: float | None = None,
 ) -> Decision:
-    """`seen` comes from the final tower. `unknown` is that answer's column, and `expected` is in percent."""
+    """Sets the border to `unknown`, and makes the mean confidence on the target its expected accuracy.
+
+    Args:
+        seen: from the final tower: its trunk's features and its head's logits.
+        unknown: that answer's column.
+        measured: how many answers were right in a random check, and of how many. It changes no label.
+        expected: an accuracy in percent, to use in place of the estimate.
+    """
     seen = seen.of_target(study.rows)
-    geometry = Geometry.of(seen.source, seen.labels, seen.target, seen.logits)
-    accuracy = calibration.estimated_accuracy(seen.logits.argmax(axis=1), study.beliefs, geometry)
-    accuracy = study.record.get("accuracy_from_labels", 100 * accuracy) / 100 if expected is None else expected / 100
-    right, count = measured or (0, 0)
-    accuracy = (10 * accuracy + right) / (10 + count)
-    temperature = calibration.temperature(seen.logits, accuracy)
-    record = {
-        "temperature": temperature,
-        "expected_accuracy": 100 * accuracy,
-        "expected_range": [max(100 * accuracy - 15, 0), min(100 * accuracy + 10, 100)],
-        "basis": "It rests on how often simpler models give the same answers.",
-        "alarms": ["Simpler models disagree with most of the answers."] if accuracy < 0.5 else [],
-    }
-    return Decision(unknown, temperature, record)
+    border = None if unknown is None else boundary.draw(seen, study.known)
+    log_odds = _log_odds(border, seen.target)
+    rows = np.flatnonzero(log_odds < 0) if (log_odds < 0).any() else np.arange(len(log_odds))
+    if expected is None:
+        estimate = expectation.estimate(seen.of_target(rows), study.beliefs[rows])
+    else:
+        estimate = expectation.inherited(expected / 100)
+    taught = seen.given != NO_LABEL
+    if expected is None and "accuracy_from_labels" in study.record:
+        estimate = estimate.with_labels(study.record["accuracy_from_labels"] / 100, int(taught.sum()))
+    if measured and measured[1]:
+        estimate = estimate.with_check(*measured)
+    rows = rows if taught[rows].all() else rows[~taught[rows]]
+    temperature = calibration.temperature(
+        lambda divisor: _probabilities(seen.logits[rows] / divisor, unknown, log_odds[rows]), estimate.accuracy
+    )
+    return Decision(unknown, temperature, {"temperature": temperature, **estimate.record()}, border)

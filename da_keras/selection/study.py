@@ -1,16 +1,26 @@
 """Studies the target without its labels."""
 
 import numpy as np
+from scipy.special import softmax
 
 from da_keras.data.sampling import sample
-from da_keras.selection import choice
+from da_keras.selection import boundary, choice
 from da_keras.selection.observations import Observations, Study
 
 MAX_TARGET_ROWS = 20_000
 
 
+def _known(seen: Observations) -> np.ndarray:
+    known = ~boundary.blank_rows(seen)
+    return known | ~known.any()
+
+
 def study(seen: Observations, find_unknown: bool = False) -> Study:
-    """`seen.logits` are the baseline's."""
+    """`seen.logits` are the baseline's, and they stay the beliefs about the images of no class."""
     rows = sample(len(seen.target), MAX_TARGET_ROWS, seen.seed)
-    found = choice.infer(seen.of_target(rows))
-    return Study(rows, found.beliefs, np.ones(len(rows), bool), found.adapt, found.record)
+    seen = seen.of_target(rows)
+    known = _known(seen) if find_unknown else np.ones(len(rows), bool)
+    found = choice.infer(seen.of_target(np.flatnonzero(known)))
+    beliefs = softmax(seen.logits, axis=1)
+    beliefs[known] = found.beliefs
+    return Study(rows, beliefs, known, found.adapt, found.record)
