@@ -36,7 +36,7 @@ def _log_odds(border: Boundary | None, features: np.ndarray) -> np.ndarray:
 
 
 def _probabilities(scores: np.ndarray, unknown: int | None, log_odds: np.ndarray) -> np.ndarray:
-    """`unknown` is set against the best class, so that neither doubt between classes nor the temperature makes it win."""
+    """`unknown` is set against the best class, so neither doubt between classes nor the temperature makes it win."""
     if unknown is not None:
         scores = np.pad(scores, ((0, 0), (0, int(unknown == scores.shape[1]))), constant_values=-np.inf)
         scores[:, unknown] = np.maximum(scores[:, unknown], scores.max(axis=1) + log_odds)
