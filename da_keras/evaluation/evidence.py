@@ -23,7 +23,6 @@ from da_keras.evaluation.verdict import Standing, percent
 if TYPE_CHECKING:
     from da_keras.fitting.fitted import Outcome
 
-PREDICTION_COLUMNS = ("path", "label", "confidence")
 _LIBRARIES = {"tensorflow": "tensorflow", "keras": "keras", "numpy": "numpy", "PIL": "pillow"}
 
 

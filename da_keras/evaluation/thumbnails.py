@@ -3,6 +3,7 @@
 import base64
 import io
 
+import numpy as np
 from PIL import Image
 
 from da_keras.data.entry import Entry
@@ -12,8 +13,12 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(entry: Entry, side: int = 128) -> str:
-    image = Image.fromarray(entry.pixels(side))
+def of_pixels(pixels: np.ndarray, side: int = 128) -> str:
+    image = Image.fromarray(pixels)
     image.thumbnail((side, side))
     image.save(buffer := io.BytesIO(), "JPEG", quality=75, optimize=True)
     return data_uri(buffer.getvalue(), "jpeg")
+
+
+def thumbnail(entry: Entry, side: int = 128) -> str:
+    return of_pixels(entry.pixels(side), side)
