@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from da_keras.data import finders
 from da_keras.data.entry import Entry
@@ -14,6 +15,8 @@ from da_keras.data.names import name_key, number, typed_key
 from da_keras.data.tables import Finder, Row, Table, read_table
 from da_keras.errors import UserError
 from da_keras.progress import log, some
+
+Labels = Literal["ignored", "optional", "needed"]
 
 _OTHER_KINDS = {
     "is an archive. Unpack it, and pass the folder.": r"zip|tar|tgz|gz|bz2|xz|zst|7z|rar",
@@ -44,11 +47,11 @@ def image_of(table: Table, row: Row) -> Entry | None:
     return found[0] if found else None
 
 
-def read_list(file: Path, *, labels: bool = True, target: Sequence[Entry] = ()) -> list[Entry]:
+def read_list(file: Path, labels: Labels, target: Sequence[Entry]) -> list[Entry]:
     """The listed images with their labels as written.
 
     Args:
-        labels: whether they are wanted, so that doubt about them is worth a word.
+        labels: how much they matter, which decides whether doubt about them stops the command.
         target: a run's images, by whose names the list may go if its paths lead nowhere from its own folder.
     """
     refuse_other_kinds(file)
@@ -62,7 +65,7 @@ def read_list(file: Path, *, labels: bool = True, target: Sequence[Entry] = ()) 
             yield finders.Nearby(file)
 
     table = read_table(file, places())
-    if labels and table.fault:
+    if labels != "ignored" and table.fault:
         raise UserError(table.fault)
     found = [image_of(table, row) for row in table.rows]
     if table.rows and not any(found):
@@ -71,7 +74,9 @@ def read_list(file: Path, *, labels: bool = True, target: Sequence[Entry] = ()) 
             f"{file} names no image that exists. Paths are relative to {file.parent}, and line {first.line} "
             f"has {first.path[:200]!r}."
         )
-    if labels and table.hint:
+    if table.hint and labels == "needed":
+        raise UserError(table.hint)
+    if table.hint and labels == "optional":
         log.warning("%s", table.hint)
     entries = []
     for row, image in zip(table.rows, found, strict=True):

@@ -69,7 +69,7 @@ def _classes_of_folders(folders: set[_Folders], classes: Classes, trusted: bool)
     holding = {
         folder for path in folders for i, folder in enumerate(ways[path]) if any(map(matches.get, ways[path][i:]))
     }
-    at_depth = collections.defaultdict(set)
+    at_depth: dict[int, set[str]] = collections.defaultdict(set)
     for level, names in at_level.items():
         at_depth[len(level)] |= names
 

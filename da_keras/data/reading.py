@@ -11,7 +11,7 @@ from da_keras.data.classes import Classes
 from da_keras.data.collection import Collection, check
 from da_keras.data.entry import Entry
 from da_keras.data.places import TFDS_PREFIX, Places
-from da_keras.data.tables import is_unicode
+from da_keras.data.records import is_unicode
 from da_keras.errors import UserError
 
 
@@ -19,7 +19,9 @@ def _path(spec: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(spec)))
 
 
-def find(spec: str, places: Places, *, labels: bool = False, target: Sequence[Entry] = ()) -> tuple[list[Entry], bool]:
+def find(
+    spec: str, places: Places, *, labels: lists.Labels = "ignored", target: Sequence[Entry] = ()
+) -> tuple[list[Entry], bool]:
     """The images that `spec` names, unchecked, and whether they come from a folder and so have no labels yet.
 
     `labels` and `target` are as for `lists.read_list`.
@@ -36,7 +38,7 @@ def find(spec: str, places: Places, *, labels: bool = False, target: Sequence[En
     elif path.is_file() and folders.is_image(path):
         entries = [Entry(path.name, path)]
     else:
-        entries = lists.read_list(path, labels=labels, target=target)
+        entries = lists.read_list(path, labels, target)
     if not entries:
         raise UserError(f"{spec} holds no images.")
     return entries, path.is_dir()
@@ -46,7 +48,7 @@ def read_source(
     spec: str, places: Places, top_folders_are_classes: bool = False, *, alone: bool = True
 ) -> tuple[Collection, Classes]:
     """A source that is not `alone` may have a single class."""
-    entries, is_folder = find(spec, places, labels=True)
+    entries, is_folder = find(spec, places, labels="needed")
     if is_folder:
         entries = layouts.label_by_class_folder(_path(spec), entries, top_folders_are_classes, alone)
     elif not spec.startswith(TFDS_PREFIX):
@@ -57,7 +59,7 @@ def read_source(
     entries = [dataclasses.replace(entry, label=names.get(entry.label or "")) for entry in entries]
     classes = Classes(tuple(sorted(set(names.values()))), {number: names[number] for number in numbers})
     if not classes.names:
-        raise UserError(f"The source {spec} has no labels. It needs a folder per class, or a column named label.")
+        raise UserError(f"The source {spec} has no labels. It needs a folder per class, or a list with a label column.")
     if len(classes.names) == 1 and alone:
         raise UserError(f"The source {spec} has one class only ({classes.names[0]}). A classifier needs two or more.")
     if broken := [name for name in classes.names if not is_unicode(name)]:
@@ -70,7 +72,7 @@ def find_labelled(
     spec: str, classes: Classes, places: Places, *, trusted: bool = False, target: Sequence[Entry] = ()
 ) -> list[Entry]:
     """The images that `spec` names, each with its class, or `unknown`, where a folder or the list gives one."""
-    entries, is_folder = find(spec, places, labels=True, target=target)
+    entries, is_folder = find(spec, places, labels="needed" if trusted else "optional", target=target)
     return (matching.label_by_folder if is_folder else matching.label_by_list)(entries, classes, trusted=trusted)
 
 

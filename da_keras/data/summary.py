@@ -15,12 +15,14 @@ def summarise(source: Collection, target: Collection, classes: Classes) -> list[
     others = sum(entry.label == classes.other for entry in target.entries)
     lines = [
         f"Source: {len(source.entries)} images in {len(classes.names)} classes: "
-        + ", ".join(f"{name} {counts[name]}" for name in classes.names),
+        + ", ".join(f"{name} {counts[name]}" for name in classes.names)
+        if source.entries
+        else f"Classes: {', '.join(classes.names)}",
         f"Target: {len(target.entries)} images, "
         + (f"{labelled} with labels, which serve the final score only." if labelled else "without labels.")
         + (f" {others} of them are of none of the classes." if others else ""),
     ]
-    if small := [f"{name} ({counts[name]})" for name in classes.names if counts[name] < _VERY_SMALL]:
+    if small := [f"{name} ({counts[name]})" for name in classes.names if 0 < counts[name] < _VERY_SMALL]:
         lines.append(f"Very small source classes: {some(small, 30)}")
     for role, domain in (("source", source), ("target", target)):
         groups = collections.defaultdict(list)

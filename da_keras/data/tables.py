@@ -1,19 +1,16 @@
 """Finds the paths and labels in a list file, however it was typed or saved."""
 
-import csv
 import dataclasses
 import functools
-import io
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from da_keras.data.decode import IMAGE_SUFFIXES
 from da_keras.data.entry import Entry
 from da_keras.data.folders import has_image_suffix
 from da_keras.data.names import name_key, number, tidy, words
+from da_keras.data.records import Record, Splitter, is_by_spaces, is_unicode, read_lines, splitters
 from da_keras.errors import UserError
 from da_keras.files import unescape_cell
 from da_keras.progress import some
@@ -25,23 +22,11 @@ _NOT_LABELS = re.compile(
     "cam(era)?|date(time)?|time(stamp)?|width|height|size|bytes|split|fold|subset|notes?|comments?|confidence|known"
     "|score|sha|md|hash|url|index|unnamed|path|file(name)?|reason"
 )
-_PATH_THEN_LABEL = re.compile(rf"(.*\.(?:{'|'.join(IMAGE_SUFFIXES)}))\s+(.+)", re.IGNORECASE)
 _LINES_TO_EXAMINE = 100
 _ADVICE = "Quote names that hold the separator, and name the columns in a header with path and label."
 
 # The images that a cell may mean.
 Finder = Callable[[str], Sequence[Entry]]
-
-
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-
-_Splitter = Callable[[Sequence[str]], Iterator[_Record]]
 
 
 class Row(NamedTuple):
@@ -69,61 +54,6 @@ class Table:
         return f"{self.file}, line {row.line}"
 
 
-def read_lines(file: Path) -> list[str]:
-    """The lines of a Unicode text. Other bytes are kept as in file names, and matter only in a cell that is used."""
-    with file.open("rb") as stream:
-        start = stream.read(4096)
-        encoding = json.detect_encoding(start)
-        if "\0" in start.decode(encoding, "replace"):
-            raise UserError(f"{file} is not a folder, an image or a text file.")
-        try:
-            text = (start + stream.read()).decode(encoding, "surrogateescape")
-        except UnicodeDecodeError as error:
-            raise UserError(f"{file} is not a folder, an image or a text file.") from error
-    return list(io.StringIO(text.rstrip("\x1a\0"), newline=None))
-
-
-def is_unicode(text: str) -> bool:
-    return not re.search("[\ud800-\udfff]", text)
-
-
-def _split(lines: Sequence[str], delimiter: str) -> Iterator[_Record]:
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-    try:
-        for cells in reader:
-            yield _Record(line, cells)
-            line = reader.line_num + 1
-    except csv.Error:  # A cell has outgrown the reader's limit.
-        yield _Record(line, ["".join(lines[line - 1 : line + 1])])
-
-
-def _split_twice(lines: Sequence[str], outer: str, inner: str) -> Iterator[_Record]:
-    """For a spreadsheet that took each whole line for one cell, beside which someone then typed the label."""
-    for line, (first, *beside) in (record for record in _split(lines, outer) if record.cells):
-        cells = next(_split([first], inner)).cells
-        yield _Record(line, (cells[:-1] if cells[1:] and not cells[-1] else cells) + beside)
-
-
-def _split_on_space(lines: Sequence[str], find: Finder) -> Iterator[_Record]:
-    """Spaces may also be inside the path and the label, so the file's ending shows where they part."""
-    for i, line in enumerate(map(str.strip, lines), 1):
-        if line.startswith('"'):
-            yield _Record(i, next(_split([line.replace("\t", " ")], " ")).cells)
-        elif (match := _PATH_THEN_LABEL.fullmatch(line)) and not has_image_suffix(line):
-            yield _Record(i, list(match.groups()))
-        elif line:
-            yield _Record(i, [line] if find(line) else list(match.groups()) if match else line.rsplit(maxsplit=1))
-
-
-def _splitters(lines: Sequence[str], find: Finder) -> Iterator[_Splitter]:
-    yield from (functools.partial(_split, delimiter=delimiter) for delimiter in ",;\t|")
-    yield functools.partial(_split_on_space, find=find)
-    yield functools.partial(_split, delimiter=" ")
-    for outer in ",;\t":
-        if 2 * sum(outer in line or line.startswith('"') for line in lines) > sum(map(bool, map(str.strip, lines))):
-            yield from (functools.partial(_split_twice, outer=outer, inner=inner) for inner in ",;\t")
-
-
 def _key(cell: str) -> str:
     return name_key(cell.lstrip("#"))
 
@@ -132,17 +62,17 @@ def _key(cell: str) -> str:
 class _Layout:
     """One way to read the lines: a way to split them, and a column for the paths."""
 
-    split: _Splitter
+    split: Splitter
     lines: Sequence[str]
     column: int
     find: Finder
 
-    def _names_image(self, record: _Record) -> bool:
+    def _names_image(self, record: Record) -> bool:
         cell = record.cell(self.column)
         return _key(cell) not in _PATH_HEADERS + LABEL_HEADERS and bool(has_image_suffix(tidy(cell)) or self.find(cell))
 
     @functools.cached_property
-    def parts(self) -> tuple[list[str], list[_Record]]:
+    def parts(self) -> tuple[list[str], list[Record]]:
         """The header, if there is one, and the records without titles, comments, repeated headers and totals."""
         records = [record for record in self.split(self.lines) if tidy("".join(record.cells))]
         first = next((i for i, record in enumerate(records) if self._names_image(record)), len(records))
@@ -156,7 +86,7 @@ class _Layout:
         start = min([first] + [i for i in above if re.fullmatch(r"\S+", records[i].cell(self.column))])
         records = records[top + 1 if top is not None else start if records[first:] else 0 :]
 
-        def is_aside(record: _Record) -> bool:
+        def is_aside(record: Record) -> bool:
             if record.cells[0].startswith("#") and not self.find(record.cell(self.column)):
                 return True
             return list(map(_key, record.cells)) == keys or not re.search(r"[^-=_:|`\s]", "".join(record.cells))
@@ -194,7 +124,7 @@ class _Layout:
         )
 
 
-def _is_footer(record: _Record) -> bool:
+def _is_footer(record: Record) -> bool:
     first, *others = filter(None, map(str.strip, record.cells))
     if "\n" in first:
         return False
@@ -203,7 +133,7 @@ def _is_footer(record: _Record) -> bool:
 
 def _best_layout(lines: Sequence[str], find: Finder) -> _Layout:
     layouts = []
-    for split in _splitters(lines, find):
+    for split in splitters(lines, find):
         width = max((len(record.cells) for record in split(lines)), default=0)
         columns = (_Layout(split, lines, column, find) for column in range(min(width, 30) or 1))
         layouts.append(max(columns, key=lambda layout: layout.fit_of_column))
@@ -213,7 +143,7 @@ def _best_layout(lines: Sequence[str], find: Finder) -> _Layout:
 def _refuse_open_quotes(file: Path, layout: _Layout) -> None:
     """A note may span lines. A cell that has swallowed other images' rows may not."""
 
-    def is_row(record: _Record) -> bool:
+    def is_row(record: Record) -> bool:
         path = record.cell(layout.column)
         return bool(layout.find(path) or (record.cells[1:] and has_image_suffix(path)))
 
@@ -271,7 +201,7 @@ def _table(file: Path, layout: _Layout) -> Table:
         if ticked:  # A column for each class, with a 1 in one of them.
             cells = [title for title, cell in zip(titles, cells, strict=True) if number(cell)]
             if cells[1:]:
-                faults.append(f"{at}: the image has several classes ({some(cells)}), and a classifier needs one.")
+                hint = hint or f"{at}: the image has several classes ({some(cells)}), and a classifier needs one."
         label, path = cells[0] if len(cells) == 1 else "", record.cell(layout.column)
         if "".join(record.cells[width:]).strip():
             faults.append(f"{at}: the row {','.join(record.cells)[:200]!r} has more than {width} cells. {_ADVICE}")
@@ -280,8 +210,12 @@ def _table(file: Path, layout: _Layout) -> Table:
         elif not is_unicode(label) or not (is_unicode(path) or layout.find(path)):
             faults.append(f"{at} is not UTF-8. Save the file as CSV UTF-8.")
         rows.append(Row(record.line, path, label.replace("\n", " ") or None))
+    rows = [row._replace(label=None) for row in rows] if hint else rows
     labelled = [row for row in rows if row.label]
-    if getattr(layout.split, "func", None) is _split_on_space and _has_more_columns([r.label or "" for r in labelled]):
+    untitled = [column for column, title in enumerate(header) if column > layout.column and not title.strip()]
+    if not labelled and (stray := next((r for r in records if any(map(str.strip, map(r.cell, untitled)))), None)):
+        hint = hint or f"{file}, line {stray.line}: the labels are empty, and a column without a name is filled."
+    if is_by_spaces(layout.split) and _has_more_columns([r.label or "" for r in labelled]):
         line, _, written = labelled[0]
         faults.append(f"{file}, line {line}: {written!r} after the path is more than a label. {_ADVICE}")
     return Table(file, rows, layout.find, next(iter(faults), ""), hint)

@@ -47,7 +47,7 @@ class StoredTarget:
     @functools.cached_property
     def _roots(self) -> dict[str, Path]:
         """The folder from which each camera's names start, by what those begin with."""
-        specs = self.run.record()["paths"]["target"]
+        specs = self.run.record()["paths"]["target"] or [str(self.run.path)]
         prefixes = [f"{name}/" for name in short_names(specs)] if specs[1:] else [""]
         paths = map(Path, specs)
         roots = (path.parent if path.is_file() or (path.suffix and not path.exists()) else path for path in paths)
