@@ -93,7 +93,8 @@ class _Layout:
 
         keys = list(map(_key, header))
         records = [record for record in records if not is_aside(record)]
-        while records and not self._names_image(records[-1]) and _is_footer(records[-1]):
+        has_images = any(map(self._names_image, records))
+        while has_images and not self._names_image(records[-1]) and _is_footer(records[-1]):
             records.pop()
         return header, records
 
@@ -205,11 +206,14 @@ def _table(file: Path, layout: _Layout) -> Table:
         label, path = cells[0] if len(cells) == 1 else "", record.cell(layout.column)
         if "".join(record.cells[width:]).strip():
             faults.append(f"{at}: the row {','.join(record.cells)[:200]!r} has more than {width} cells. {_ADVICE}")
+        elif label and not tidy(path):
+            faults.append(f"{at}: the label {label!r} has no path.")
         elif label.startswith('"') and label.count('"') == 1 < len(label):
             faults.append(f"{at}: a quote is opened and not closed.")
         elif not is_unicode(label) or not (is_unicode(path) or layout.find(path)):
             faults.append(f"{at} is not UTF-8. Save the file as CSV UTF-8.")
-        rows.append(Row(record.line, path, label.replace("\n", " ") or None))
+        if path:
+            rows.append(Row(record.line, path, label.replace("\n", " ") or None))
     rows = [row._replace(label=None) for row in rows] if hint else rows
     labelled = [row for row in rows if row.label]
     untitled = [column for column, title in enumerate(header) if column > layout.column and not title.strip()]

@@ -66,6 +66,8 @@ def test_unicode_text_from_a_spreadsheet(tmp_path):
         ("a.png 0 17\nb.png 1 18\n", "line 1: '0 17' after the path is more than a label"),
         ("a.png cat 17\nb.png dog 18\nc.png cat 19\n", "more than a label"),
         ("id,label\na,cat\nc,dog\n", r"line 3: 'c' fits several images \(c.jpg, c.png\)"),
+        ("a.png: cat\nb.png: dog\n", "names no image that exists.*line 1"),
+        ("a.png,cat\n,dog\n", "line 2: the label 'dog' has no path"),
         ("path,colour,shape\na.png,red,box\n", "has the columns path, colour, shape"),
         ("path;label;\na.png;;cat\n", "line 2: the labels are empty, and a column without a name"),
         ("file,cat,dog\na.png,1,0\nb.png,1,1\n", "line 3: the image has several classes"),

@@ -148,7 +148,7 @@ def test_the_spot_check_outlives_a_move(model, run, tmp_path, moved, opened):
     assert (before["accuracy"], before["comparison"]["source_only_accuracy"]) == (80, 0)
     (tmp_path / moved).rename(tmp_path / "elsewhere")
     run = run if run.exists() else tmp_path / "elsewhere/runs/first"
-    assert score(run / opened, run / "spot_check.csv") == before
+    assert score(run / opened, run / "spot_check.csv") == {**before, "calibration_error": pytest.approx(0)}
 
 
 def test_stored_predictions_never_stand_in_for_another_model(model, run, tmp_path):
