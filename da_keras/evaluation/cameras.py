@@ -21,14 +21,14 @@ _ACCURACY_GAP, _UNKNOWN_GAP = 10, 25
 def _expected(outcome: "Outcome", truth: Truth, rows: np.ndarray) -> float:
     """The run's estimate, made for these rows alone: the confidence cannot show that one whole camera is misread.
 
-    Labels can show it, and have then gone into the confidence.
+    Labels on its images can, and have then gone into the confidence.
     """
     study = outcome.study
-    inside = np.isin(study.rows, rows)
-    if truth.taught.any() or inside.sum() < ENOUGH_IMAGES:
+    inside = np.isin(study.rows, rows) & (outcome.probabilities[study.rows].argmax(axis=1) != outcome.unknown)
+    if truth.taught[rows].any() or inside.sum() < ENOUGH_IMAGES:
         return percent(outcome.probabilities[rows].max(axis=1))
     part = dataclasses.replace(study, rows=study.rows[inside], beliefs=study.beliefs[inside], known=study.known[inside])
-    return decide(outcome.seen, part, outcome.unknown).record["expected_accuracy"]
+    return decide(outcome.seen, part).record["expected_accuracy"]
 
 
 def compare(outcome: "Outcome", truth: Truth, sample: Sample) -> list[dict[str, Any]]:

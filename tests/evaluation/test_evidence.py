@@ -144,6 +144,13 @@ def test_each_camera_has_a_row_and_a_bad_one_is_named():
     assert found["weak_camera"] == "till" and "till" in found["next_step"]
 
 
+def test_a_camera_that_is_confidently_misread_is_named_without_labels():
+    case = Case([0, 1, 2, 3] * 40, names=tuple("abcd"), unknown=4, cameras=["door"] * 80 + ["till"] * 80)
+    assert case.metrics()["weak_camera"] is None
+    np.random.default_rng(0).shuffle(case.outcome.seen.target[80:])
+    assert case.metrics()["weak_camera"] == "till"
+
+
 @pytest.mark.parametrize(
     ("other", "named"),
     [
