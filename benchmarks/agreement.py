@@ -3,33 +3,40 @@
 python -m benchmarks.agreement runs/aw
 """
 
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from da_keras import files
+from da_keras.data.decode import as_jpeg_or_png
 from da_keras.runs import cli
 
 
 def main(run_dir: Path) -> None:
     cli.start_tensorflow()
     from da_keras.classifier import runtimes
-    from da_keras.data.decode import decode
-    from da_keras.runs.directory import read_record
+    from da_keras.data import reading
+    from da_keras.data.places import Places
+    from da_keras.export.folder import MANIFEST
+    from da_keras.runs.directory import RunDirectory
 
-    target, rows = Path(read_record(run_dir)["paths"]["target"]), list(files.read_csv(run_dir / "predictions.csv"))
-    for name in ("saved_model", "model.onnx"):
-        runtime, same, gaps = runtimes.open_model(run_dir / "export" / name), [], []
-        for row in rows:
-            path = target / row["path"]
-            if runtime.from_bytes:
-                (p,) = runtime.from_bytes([path.read_bytes()])["probabilities"]
-            else:
-                (p,) = runtime.probabilities(decode(path)[None])
-            same.append(runtime.classes.names[p.argmax()] == row["label"])
-            gaps.append(abs(p.max() - float(row["confidence"])))
-        print(f"{name}: {sum(same)} of {len(rows)} labels agree; confidence differs by at most {np.max(gaps):.1e}")
+    run = RunDirectory(run_dir)
+    if len(targets := run.record()["paths"]["target"]) > 1:
+        sys.exit("This takes a run with one target.")
+    by_name = {entry.name: entry for entry in reading.find(targets[0], Places())[0]}
+    rows = list(files.read_csv(run.predictions))
+    entries, labels = [by_name[row["path"]] for row in rows], np.array([row["label"] for row in rows])
+    confidence = np.array([row["confidence"] for row in rows], float)
+    for name, export in json.loads((run.export / MANIFEST).read_text(encoding="utf-8"))["exports"].items():
+        runtime = runtimes.open_model(run.export / export["path"])
+        if runtime.from_bytes:
+            p = np.concatenate([runtime.from_bytes([as_jpeg_or_png(e.path)])["probabilities"] for e in entries])
+        else:
+            p = runtime.predict(entries).probabilities
+        same, gap = np.sum(np.array(runtime.names)[p.argmax(1)] == labels), np.abs(p.max(1) - confidence).max()
+        print(f"{name}: {same} of {len(rows)} labels agree; confidence differs by at most {gap:.1e}")
 
 
 if __name__ == "__main__":

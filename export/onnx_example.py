@@ -1,22 +1,12 @@
-"""Labels images with the ONNX export. It needs onnxruntime, NumPy and Pillow alone."""
+"""Prints each image's label, confidence and known score, by the ONNX export. It needs onnxruntime, NumPy and Pillow."""
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
-
-
-def load(path: Path) -> np.ndarray:
-    """Upright RGB on white, as in training. The model does the resizing."""
-    image = ImageOps.exif_transpose(Image.open(path))
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    white = Image.new("RGBA", image.size, "white")
-    return np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
-
+from picture import load
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -24,7 +14,12 @@ if __name__ == "__main__":
     parser.add_argument("images", nargs="+", type=Path)
     arguments = parser.parse_args()
     session = onnxruntime.InferenceSession(arguments.model)
-    names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["da_keras.json"])
     for file in arguments.images:
-        (probabilities,) = session.run(["probabilities"], {"images": load(file)[None]})[0]
-        print(file, names[probabilities.argmax()], probabilities.max(), sep="\t")
+        try:
+            image = load(file, metadata)
+        except (OSError, ValueError) as error:
+            sys.exit(f"{file}: {error}")
+        (probabilities,), *known = session.run(None, {"images": image[None]})
+        label = metadata["class_names"][probabilities.argmax()]
+        print(file, label, probabilities.max(), known[0][0] if known else 1.0, sep="\t")

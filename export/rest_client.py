@@ -1,4 +1,4 @@
-"""Labels JPEG and PNG files through TF Serving's REST API. It needs the standard library alone."""
+"""Prints each JPEG's or PNG's label, confidence and known score, by TF Serving's REST API. It needs no package."""
 
 import argparse
 import base64
@@ -9,12 +9,12 @@ import urllib.request
 from pathlib import Path
 
 
-def classify(url: str, path: Path) -> tuple[str, float]:
+def classify(url: str, path: Path) -> tuple[str, float, float]:
     body = {"instances": [{"image_bytes": {"b64": base64.b64encode(path.read_bytes()).decode()}}]}
     request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     with urllib.request.urlopen(request, timeout=60) as response:
         (prediction,) = json.load(response)["predictions"]
-    return prediction["label"], prediction["confidence"]
+    return prediction["label"], prediction["confidence"], prediction.get("known", 1.0)
 
 
 if __name__ == "__main__":

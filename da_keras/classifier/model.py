@@ -1,6 +1,7 @@
 """`model.keras`: the target classifier alone, with its preprocessing and class names."""
 
 import dataclasses
+import functools
 import json
 import zipfile
 from collections.abc import Iterable
@@ -8,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers
 
 from da_keras import files
 from da_keras.backbones.backbone import Backbone
 from da_keras.classifier import rule
 from da_keras.classifier.metadata import FORMAT_VERSION, METADATA, check_format
+from da_keras.classifier.runtime import Predictions, Runtime
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry, shared_ranges
 from da_keras.data.unknown import output_names
@@ -42,6 +45,20 @@ class Classifier:
     def network(self) -> keras.Model:
         """Everything after the resizing."""
         return self.model.get_layer("network")
+
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        model, signature = self.model, [tf.TensorSpec((None, None, None, 3), tf.uint8)]
+        forward = tf.function(lambda x: model(x, training=False), input_signature=signature, autograph=False)
+        return Runtime(self.metadata, lambda images: forward(images).numpy())
+
+    def predict(self, images: Any) -> Predictions:
+        """What `python -m da_keras.predict` gives, for one or many paths, arrays or PIL images.
+
+        Raises:
+            UserError: with the name of the first image that cannot be read.
+        """
+        return self.runtime.predict(images)
 
     def save(self, path: Path) -> None:
         with files.atomic(path) as temporary:

@@ -1,5 +1,6 @@
 """A cache of bytes by image content, which several runs may share."""
 
+import contextlib
 import zlib
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,11 @@ class Cache:
     def get(self, digest: str) -> bytes | None:
         try:
             data = self._path(digest).read_bytes()
-        except FileNotFoundError:
+        except OSError:
             return None
         return data[:-4] if data[-4:] == self._checksum(digest, data[:-4]) else None
 
     def put(self, digest: str, value: bytes) -> None:
-        with files.atomic(self._path(digest), sync=False) as temporary:
+        """Stores nothing if the cache is read-only or full, which costs the next run time and this one nothing."""
+        with contextlib.suppress(OSError), files.atomic(self._path(digest), sync=False) as temporary:
             temporary.write_bytes(value + self._checksum(digest, value))

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 from collections.abc import Sequence
 
 from da_keras import files
+from da_keras.data import depth
 from da_keras.data.cache import Cache
-from da_keras.data.decode import UnreadableImage, decode
 from da_keras.data.entry import Entry
+from da_keras.data.picture import UnreadableImage
 from da_keras.data.places import Places
 from da_keras.errors import UserError
 from da_keras.progress import bar, log, some, threaded
@@ -56,25 +59,60 @@ class Collection:
             )
 
 
-def check(entries: Sequence[Entry], role: str, places: Places, *, need_labels: bool = False) -> Collection:
-    """Hashes every file, and decodes those that the cache does not know to be readable."""
-    readable = Cache(places.cache, "readable")
+def find_ranges(entries: Sequence[Entry]) -> depth.Ranges:
+    """The ranges that `check` would find, without its cache."""
 
-    def examine(entry: Entry) -> tuple[Entry, str]:
-        if need_labels and entry.label is None:
-            return entry, "it has no class"
+    def measure(entry: Entry) -> tuple[bytes, depth.Extent | None]:
         try:
-            digest = files.sha256(entry.path)
-            known = readable.get(digest) is not None
-            if not known:
-                decode(entry.path, side=1)
-        except (OSError, UnreadableImage) as error:
-            return entry, getattr(error, "strerror", None) or str(error)
-        if not known:
-            readable.put(digest, b"")
-        return dataclasses.replace(entry, digest=digest), ""
+            return hashlib.sha256(entry.read_bytes()).digest(), entry.picture(side=1).extent
+        except (OSError, UnreadableImage):
+            return b"", None
 
-    results = list(bar(threaded(examine, entries), f"Checking the {role}", len(entries)))
+    return depth.find(dict(threaded(measure, entries)).values())
+
+
+def _with_range(entry: Entry, extent: depth.Extent | None, ranges: depth.Ranges) -> tuple[Entry, str]:
+    if extent is None:
+        return entry, ""
+    black, white = ranges[extent.kind]
+    entry = dataclasses.replace(entry, range=depth.Range(extent.kind, black, white))
+    return entry, depth.misfit(extent.mean, black, white)
+
+
+def check(
+    entries: Sequence[Entry],
+    role: str,
+    places: Places,
+    *,
+    need_labels: bool = False,
+    ranges: depth.Ranges | None = None,
+) -> Collection:
+    """Hashes every image, decodes those that the cache does not know, and gives the deep ones their range.
+
+    The entries are one domain. `ranges`, a trained model's, come before what their own values suggest.
+    """
+    readable = Cache(places.cache, "readable", depth.Extent._fields)
+
+    def examine(entry: Entry) -> tuple[Entry, depth.Extent | None, str]:
+        if need_labels and entry.label is None:
+            return entry, None, "it has no class"
+        try:
+            digest = files.sha256(entry.path) if entry.content is None else entry.digest
+            if (known := readable.get(digest)) is None:
+                picture = entry.picture(side=1)
+                picture.render({})
+                readable.put(digest, known := json.dumps(picture.extent).encode())
+        except (OSError, UnreadableImage) as error:
+            return entry, None, getattr(error, "strerror", None) or str(error)
+        extent = json.loads(known)
+        return dataclasses.replace(entry, digest=digest), extent and depth.Extent(*extent), ""
+
+    examined = list(bar(threaded(examine, entries), f"Checking the {role}", len(entries)))
+    found = depth.find({entry.digest: extent for entry, extent, _ in examined}.values())
+    ranges = {kind: (ranges or {}).get(kind, own) for kind, own in found.items()}
+    for kind, (black, white) in ranges.items():
+        log.info("In the %s's %s images, %g is black and %g is white.", role, kind, black, white)
+    results = [(entry, reason) if reason else _with_range(entry, extent, ranges) for entry, extent, reason in examined]
     skipped = [(entry, reason) for entry, reason in results if reason]
     for entry, reason in skipped:
         log.warning("Skipped %s: %s", entry.path, reason)

@@ -1,19 +1,21 @@
 """The decoder that serves training and prediction."""
 
 import io
-import struct
-import warnings
+import os
+import re
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
-MAX_PIXELS = 250_000_000
+from da_keras.data import formats, tiff
+from da_keras.data.depth import Ranges
+from da_keras.data.formats import JPEG_SIGNATURE, PNG_SIGNATURE
+from da_keras.data.picture import Picture, UnreadableImage
+from da_keras.errors import brief
+
 # Part of every cache key: raise it when the same file starts to give other pixels.
 VERSION = 2
-JPEG_SIGNATURE = b"\xff\xd8\xff"
-PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # A file with one of these endings is meant as a picture, whether its format is read or not.
 IMAGE_SUFFIXES = frozenset(
     "jpg jpeg jpe jfif jif mpo png apng webp bmp dib tif tiff btf gif heic heif hif avif jp2 j2k j2c jpf jpx "  # noqa: SIM905
@@ -22,72 +24,60 @@ IMAGE_SUFFIXES = frozenset(
     "dng cr2 cr3 crw nef nrw arw sr2 orf rw2 raf pef srw x3f".split()
 )
 
-# Pillow's other formats stay off; some of them start outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "HEIF")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+_HEADER_BYTES = 132
+# How each format begins. Those after TIFF are known so that they can be named, and are not read.
+_HEADERS = {
+    "JPEG": re.escape(JPEG_SIGNATURE),
+    "PNG": re.escape(PNG_SIGNATURE),
+    "WebP": rb"RIFF....WEBP",
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "GIF": rb"GIF8[79]a",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....){1,6}avi[fs])",
+    "HEIC": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "PNM": rb"P[1-6f]\s+(#|\d+\s+\d)",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG XR": rb"II\xbc",
+    "Photoshop": rb"8BPS\0",
+    "GIMP": rb"gimp xcf",
+    "OpenEXR": rb"v/1\x01",
+    "Radiance": rb"#\?(RADIANCE|RGBE)",
+    "PAM or colour PFM": rb"P7\nWIDTH|PF\s+\d+\s+\d",
+    "QOI": rb"qoif",
+    "DDS": rb"DDS \x7c\0",
+    "PCX": rb"\x0a[\0\x02-\x05]\x01[\x01\x02\x04\x08]",
+    "SGI": rb"\x01\xda[\0\x01][\x01\x02]",
+    "Sun raster": rb"\x59\xa6\x6a\x95",
+    "DICOM": rb".{128}DICM",
+    "FITS": rb"SIMPLE  = ",
+    "CZI": rb"ZISRAWFILE",
+    "ND2": rb"\xda\xce\xbe\x0a",
+    "camera raw": rb"IIR[OS]|IIU\0|FUJIFILMCCD|....ftypcrx ",
+}
+_READERS = {
+    "PNG": formats.png,
+    "WebP": lambda data: formats.plain("WebP", data),
+    "BMP": lambda data: formats.plain("Bmp", data),
+    "GIF": lambda data: formats.plain("Gif", data),
+    "AVIF": lambda data: formats.plain("Avif", data),
+    "HEIC": formats.heif,
+    "JPEG 2000": formats.jpeg2000,
+    "PNM": formats.pnm,
+    "TIFF": tiff.read,
 }
 
-pillow_heif.register_heif_opener()
-# Pillow refuses twice this number, from the header alone, and only warns below that.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
-
-class UnreadableImage(Exception):
-    """The file gives no picture. The message is the reason."""
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales deep greyscale, which `convert` would clip."""
-    values = np.asarray(image)
-    if image.mode == "F":
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise ValueError("floating-point pixels outside 0 to 1 have no agreed brightness")
-        return Image.fromarray(np.rint(values * 255).astype(np.uint8))
-    if not 0 <= values.min() <= values.max() < 2**16:
-        raise ValueError("pixels outside the 16-bit range have no agreed brightness")
-    grey = (values >> 8).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = _to_eight_bits(image)
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
-    image = image.convert("RGBA")
-    white = Image.new("RGB", image.size, "white")
-    white.paste(image, mask=image)
-    return white
-
-
-def _orientation(image: Image.Image) -> int:
-    """Reads the EXIF block alone, as browsers and the exported decoder do. TIFF and HEIC arrive upright."""
-    exif = Image.Exif()
-    try:
-        exif.load(image.info.get("exif", b""))
-        return exif.get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, ValueError, struct.error):  # Damaged metadata does not spoil the picture.
-        return 1
+def _format(data: bytes) -> str | None:
+    return next((name for name, header in _HEADERS.items() if re.match(header, data[:_HEADER_BYTES], re.DOTALL)), None)
 
 
 def has_image_header(path: Path) -> bool:
+    """Whether the file begins as an image does, in a format that is read or not."""
     try:
-        with Image.open(path, formats=_FORMATS):
-            return True
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
+        with path.open("rb") as file:
+            return _format(file.read(_HEADER_BYTES)) is not None
+    except OSError:
         return False
 
 
@@ -96,34 +86,38 @@ def least_decoded_side(side: int) -> int:
     return max(2 * side, 512)
 
 
-def decode(file: Path | bytes, side: int | None = None) -> np.ndarray:
-    """Returns the picture that a person sees, as uint8 `[H, W, 3]`.
+def read(file: str | os.PathLike[str] | bytes, side: int | None = None) -> Picture:
+    """The first half of `decode`: the samples as they are stored."""
+    try:
+        data = file if isinstance(file, bytes) else Path(file).read_bytes()
+        name = _format(data)
+        if name == "JPEG":
+            return formats.jpeg(data, side and least_decoded_side(side))
+        if name in _READERS:
+            return _READERS[name](data)
+    except (MemoryError, UnreadableImage):
+        raise
+    except Exception as error:  # The decoders report damage with many exception types.
+        raise UnreadableImage(getattr(error, "strerror", None) or brief(error) or repr(error)) from error
+    if name:
+        raise UnreadableImage(f"{name} files are not read; save it as PNG or TIFF")
+    raise UnreadableImage(f"not a JPEG, {', '.join(list(_READERS)[:-1])} or TIFF image")
 
-    EXIF rotation is applied, transparency is flattened on white, and an animation gives its first frame.
+
+def decode(file: str | os.PathLike[str] | bytes, side: int | None = None, ranges: Ranges | None = None) -> np.ndarray:
+    """Returns the picture that a person sees, as upright sRGB, uint8 `[H, W, 3]`.
 
     Args:
         file: a path or a file's bytes. The format comes from the content.
         side: the size that the caller will resize to. A large JPEG is then decoded at a half, a quarter or
             an eighth of its size, down to `least_decoded_side`.
+        ranges: black and white for deep images that declare no depth, such as a classifier's `ranges`.
+            Without them, such an image is a domain of its own.
 
     Raises:
         UnreadableImage: with the reason.
     """
-    try:
-        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS) as image:
-            if side and image.format in ("JPEG", "MPO"):
-                image.draft(None, (least_decoded_side(side),) * 2)
-            image.load()
-            picture, turn = _flatten(image), _UPRIGHT.get(_orientation(image))
-            return np.asarray(picture if turn is None else picture.transpose(turn))
-    except Image.DecompressionBombError as error:
-        raise UnreadableImage(f"larger than {MAX_PIXELS // 10**6} megapixels") from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage("not a JPEG, PNG, WebP, BMP, TIFF, GIF or HEIC image") from error
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders report damage with many exception types.
-        raise UnreadableImage(getattr(error, "strerror", None) or str(error).strip() or repr(error)) from error
+    return read(file, side).render(ranges or {})
 
 
 def to_png(pixels: np.ndarray) -> bytes:
@@ -131,9 +125,7 @@ def to_png(pixels: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def as_jpeg_or_png(path: Path, pixels: np.ndarray | None = None) -> bytes:
-    """The file's own bytes if it has one of these two formats, and otherwise its picture, or `pixels`, as a PNG."""
+def as_jpeg_or_png(path: Path) -> bytes:
+    """The file's own bytes if it has one of these two formats, and otherwise its picture as a PNG."""
     data = path.read_bytes()
-    if data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE)):
-        return data
-    return to_png(decode(data) if pixels is None else pixels)
+    return data if data.startswith((JPEG_SIGNATURE, PNG_SIGNATURE)) else to_png(decode(data))

@@ -16,6 +16,8 @@ Ranges = Mapping[str, Sequence[float]]
 FULL = (0, 65535)
 # The highest values of the depths that sensors and programs use.
 WIDTHS = (1, 255, 1023, 4095, 16383, 65535)
+# An image whose mean is this many widths from the middle of a range is on another scale.
+MISFIT = 1.5
 # This share of a domain's images, at either end, has no say: a flash must not darken all the others.
 _STRAY_SHARE = 0.05
 _LEVELS_SAMPLED = 2**16
@@ -70,7 +72,8 @@ def _width(low: float, high: float, step: float, whole: bool) -> float:
     span, reach = high - low, max(high, 0) - min(low, 0)
     # Values that lie `step` apart were multiplied up from 8 bits, if that many steps hold them and are put to use.
     widened = 255 * step if step.is_integer() else float(f"{255 * step:.3g}")
-    if span <= widened < 4 * reach and widened <= FULL[1]:
+    from_zero = next((w for w in WIDTHS[whole:] if reach <= w), FULL[1])
+    if step and span <= widened <= min(from_zero, max(4 * reach, 1)):
         return widened
     width = next((w for w in WIDTHS[whole:] if (span or reach) <= w), span or reach)
     return width if whole or not span or span > width / 4 else span
@@ -98,7 +101,7 @@ def find(extents: Iterable[Extent | None]) -> dict[str, tuple[float, float]]:
 
 def misfit(mean: float, black: float, white: float) -> str:
     """Why an image with this mean cannot have been taken on that scale, if so."""
-    if abs(mean - (black + white) / 2) > 1.5 * (white - black):
+    if abs(mean - (black + white) / 2) > MISFIT * (white - black):
         return f"its values average {mean:g}, far outside the domain's range of {black:g} to {white:g}"
     return ""
 

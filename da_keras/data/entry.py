@@ -2,13 +2,18 @@
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from da_keras.data.decode import decode, to_png
+from da_keras.data import in_memory
+from da_keras.data.decode import decode, read
 from da_keras.data.depth import Range
+from da_keras.data.picture import Picture
 from da_keras.errors import UserError
 
 
@@ -40,19 +45,40 @@ class Entry:
         return hashlib.sha256(f"{self.digest} {self.range.black:.17g} {self.range.white:.17g}".encode()).hexdigest()
 
     @classmethod
-    def of_pixels(cls, name: str, pixels: np.ndarray, label: str | None = None) -> "Entry":
-        content = to_png(pixels)
+    def of_pixels(cls, name: str, pixels: Any, label: str | None = None) -> "Entry":
+        """From a PIL image, or an array `[H, W]` or `[H, W, C]` of any type. It reads as its saved file would."""
+        content = in_memory.encode(name, pixels)
         return cls(name, Path(name), label, hashlib.sha256(content).hexdigest(), content)
 
     def read_bytes(self) -> bytes:
         return self.path.read_bytes() if self.content is None else self.content
+
+    def picture(self, side: int | None = None) -> Picture:
+        """What it holds now, checked or not."""
+        return read(self.path if self.content is None else self.content, side)
 
     def pixels(self, side: int | None = None) -> np.ndarray:
         """Decodes the very bytes that were checked, so that nothing is cached under another file's digest."""
         data = self.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.digest:
             raise UserError(f"{self.path} changed while the command was running.")
-        return decode(data, side)
+        return decode(data, side, shared_ranges([self]))
+
+
+def as_entries(images: Any) -> list[Entry]:
+    """One path, array or PIL image, or any number of them. Three axes are one image if the last has 4 or fewer."""
+    shape = getattr(images, "shape", ())
+    if isinstance(images, str | os.PathLike | Image.Image) or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+        images = [images]
+    if not isinstance(images, Iterable):
+        raise UserError(f"Images are paths, arrays or PIL images, not {type(images).__name__}.")
+
+    def entry(i: int, image: Any) -> Entry:
+        if isinstance(image, str | os.PathLike):
+            return Entry(os.fspath(image), Path(image).expanduser())
+        return image if isinstance(image, Entry) else Entry.of_pixels(f"image {i}", image)
+
+    return [entry(i, image) for i, image in enumerate(images)]
 
 
 def shared_ranges(entries: Iterable[Entry]) -> dict[str, list[float]]:

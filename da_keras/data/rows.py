@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +25,14 @@ def resize(pixels: np.ndarray, side: int) -> np.ndarray:
     return _resize(pixels, side).numpy()
 
 
+def _nameless_file(folder: Path) -> IO[bytes]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError:  # The cache is read-only.
+        return tempfile.TemporaryFile()
+
+
 def stack(rows: Iterable[np.ndarray], count: int, folder: Path) -> np.ndarray:
     """Stacks `count` rows: in memory, or past `MEMORY_BUDGET` in a nameless file in `folder`."""
     rows = iter(rows)
@@ -35,8 +44,7 @@ def stack(rows: Iterable[np.ndarray], count: int, folder: Path) -> np.ndarray:
         for i, row in enumerate(rows, start=1):
             array[i] = row
         return array
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with _nameless_file(folder) as file:
         # Writing through the map instead would turn a full disk into a crash.
         file.write(first.tobytes())
         file.writelines(row.tobytes() for row in rows)

@@ -12,8 +12,8 @@ import tensorflow_datasets as tfds
 
 from da_keras import files
 from da_keras.data import benchmarks, builders  # noqa: F401  (importing registers the builders)
-from da_keras.data.decode import PNG_SIGNATURE
 from da_keras.data.entry import Entry
+from da_keras.data.formats import PNG_SIGNATURE
 from da_keras.data.places import TFDS_PREFIX, Places
 from da_keras.errors import UserError, brief
 from da_keras.progress import bar, log

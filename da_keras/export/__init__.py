@@ -1,1 +1,1 @@
-"""SavedModel and ONNX exports, and their verification."""
+"""SavedModel, ONNX and LiteRT exports, and their verification."""

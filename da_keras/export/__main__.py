@@ -1,4 +1,4 @@
-"""Exports a finished run as a new SavedModel version and as ONNX, each verified before it is published.
+"""Exports a finished run as a new SavedModel version, as ONNX or for LiteRT, each verified before it is published.
 
 python -m da_keras.export --run_dir=runs/camera
 """

@@ -28,16 +28,33 @@ def write(classifier: Classifier, path: Path) -> None:
         helper.make_node("Transpose", ["input/resized"], ["x"], perm=[0, 2, 3, 1]),
         *graph.node,
         helper.make_node("Identity", ["y"], ["probabilities"]),
+        helper.make_node("Gather", ["y", "output/column"], ["output/chosen"], axis=1),
+        helper.make_node("Mul", ["output/chosen", "output/counts"], ["output/unknown"]),
+        helper.make_node("Sub", ["output/one", "output/unknown"], ["known"]),
     ]
     del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
     graph.node.extend(nodes)
-    graph.initializer.append(numpy_helper.from_array(np.array([classifier.side] * 2, np.int64), "input/side"))
+    column = classifier.runtime.unknown
+    constants = {
+        "input/side": np.array([classifier.side] * 2, np.int64),
+        "output/column": np.array(column or 0, np.int64),
+        "output/counts": np.array(column is not None, np.float32),
+        "output/one": np.array(1, np.float32),
+    }
+    graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
     graph.input.append(helper.make_tensor_value_info("images", TensorProto.UINT8, ["N", "H", "W", 3]))
     classes = len(classifier.class_names)
     graph.output.append(helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["N", classes]))
+    graph.output.append(helper.make_tensor_value_info("known", TensorProto.FLOAT, ["N"]))
     properties = {"class_names": classifier.class_names, METADATA: classifier.metadata}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     onnx.save(model, path)
+
+
+def _products_with_weights(source: Path) -> list[str]:
+    graph = onnx.load(source).graph
+    stored = {tensor.name for tensor in graph.initializer}
+    return [node.name for node in graph.node if node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in stored]
 
 
 def write_int8(source: Path, path: Path, images: Iterable[np.ndarray]) -> None:
@@ -51,9 +68,7 @@ def write_int8(source: Path, path: Path, images: Iterable[np.ndarray]) -> None:
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self._feeds, None)
 
-    model = onnx.load(source)
-    stored = {tensor.name for tensor in model.graph.initializer}
-    products = [n.name for n in model.graph.node if n.op_type in ("Conv", "MatMul", "Gemm") and n.input[1] in stored]
+    products = _products_with_weights(source)
     logging.disable(logging.WARNING)  # It advises on the root logger, whatever the model.
     try:
         quantization.quantize_static(

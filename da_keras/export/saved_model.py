@@ -1,35 +1,47 @@
 """Writes the SavedModel for TF Serving."""
 
+import functools
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from da_keras import files
 from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
+from da_keras.classifier.runtimes import BYTES_SIGNATURE, PIXELS_SIGNATURE
 from da_keras.export.graph_decoder import decode_and_resize
 
-BYTES_SIGNATURE = "serving_default"
-PIXELS_SIGNATURE = "serving_pixels"
+
+def scores(classifier: Classifier, resized: tf.Tensor) -> dict[str, tf.Tensor]:
+    """`probabilities` and `known`, which is 1 less the column of `unknown`, if there is one."""
+    probabilities, column = classifier.network(resized, training=False), classifier.runtime.unknown
+    unknown = 0 * probabilities[:, 0] if column is None else probabilities[:, column]
+    return {"probabilities": probabilities, "known": 1 - unknown}
+
+
+def save(classifier: Classifier, folder: Path, signatures: dict[str, tuple[Any, tf.TensorSpec]]) -> None:
+    """Saves functions of the classifier's network, each with the input that it takes."""
+    # Tracking the model instead would store each of its layers, and its weights twice.
+    module = tf.Module()
+    module.weights = [variable.value for variable in classifier.network.variables]
+    traced = {name: tf.function(f, autograph=False).get_concrete_function(x) for name, (f, x) in signatures.items()}
+    tf.saved_model.save(module, str(folder), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
 
 def write(classifier: Classifier, folder: Path) -> None:
-    side, network = classifier.side, classifier.network
+    side = classifier.side
 
     @tf.function(input_signature=[tf.TensorSpec((None, side, side, 3))], autograph=False)
     def classify(resized: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = network(resized, training=False)
-        return {
-            "label": tf.gather(tf.constant(classifier.class_names), tf.argmax(probabilities, axis=1)),
-            "confidence": tf.reduce_max(probabilities, axis=1),
-            "probabilities": probabilities,
-        }
+        outputs = scores(classifier, resized)
+        label = tf.gather(tf.constant(classifier.class_names), tf.argmax(outputs["probabilities"], axis=1))
+        return {"label": label, "confidence": tf.reduce_max(outputs["probabilities"], axis=1), **outputs}
 
     def from_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        spec = tf.TensorSpec((side, side, 3))
-        return classify(tf.map_fn(lambda data: decode_and_resize(data, side), image_bytes, fn_output_signature=spec))
+        read = functools.partial(decode_and_resize, side=side, ranges=classifier.runtime.ranges)
+        return classify(tf.map_fn(read, image_bytes, fn_output_signature=tf.TensorSpec((side, side, 3))))
 
     def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
         return classify(tf.image.resize(images, (side, side), antialias=True))
@@ -38,13 +50,7 @@ def write(classifier: Classifier, folder: Path) -> None:
         BYTES_SIGNATURE: (from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),
         PIXELS_SIGNATURE: (from_pixels, tf.TensorSpec((None, None, None, 3), tf.uint8, "images")),
     }
-    # Tracking the model instead would store each of its layers, and its weights twice.
-    module = tf.Module()
-    module.weights = [variable.value for variable in network.variables]
-    traced = {
-        name: tf.function(f, autograph=False).get_concrete_function(spec) for name, (f, spec) in signatures.items()
-    }
-    tf.saved_model.save(module, str(folder), traced)
+    save(classifier, folder, signatures)
     files.write_json(folder / "assets.extra" / METADATA, classifier.metadata)
     _write_warmup(folder / "assets.extra" / "tf_serving_warmup_requests", side)
 
@@ -62,15 +68,3 @@ def _write_warmup(path: Path, side: int) -> None:
             record.predict_log.request.model_spec.signature_name = signature
             record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
             writer.write(record.SerializeToString())
-
-
-def unservable_nodes(folder: Path) -> list[str]:
-    """Nodes that need XLA, which TF Serving disables, or that call Python or touch files other than the weights."""
-    proto = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-    found = []
-    for graph in (meta.graph_def for meta in proto.meta_graphs):
-        for node in (*graph.node, *(node for function in graph.library.function for node in function.node_def)):
-            compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
-            if compiled or node.op.startswith("Xla") or "PyFunc" in node.op or node.op in ("ReadFile", "WriteFile"):
-                found.append(f"{node.name} ({'needs XLA' if compiled else node.op})")
-    return found

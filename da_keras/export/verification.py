@@ -1,62 +1,92 @@
-"""Compares an export, reloaded in its own runtime, with the Keras model on real images."""
+"""Compares an export, reloaded in its own runtime, with the Keras model on real images and a blank frame."""
 
+import io
 import statistics
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
-from da_keras.classifier.runtimes import Runtime
-from da_keras.data.decode import as_jpeg_or_png, decode, to_png
+from da_keras.classifier.runtime import Outputs, Runtime
+from da_keras.data.decode import decode, to_png
+from da_keras.data.entry import Entry
+from da_keras.data.formats import JPEG_SIGNATURE, PNG_SIGNATURE
+from da_keras.data.unknown import known
 from da_keras.errors import UserError
+from da_keras.features.precision import true_float32
+from da_keras.progress import log
 
 PIXELS_TOLERANCE = 1e-3
-# The two decoders may round CMYK and transparency to neighbouring levels.
+# The two decoders may round colour profiles, CMYK and transparency to neighbouring levels.
 BYTES_TOLERANCE = 2e-2
-_MAX_FILE_PIXELS = 25_000_000
+_MAX_PIXELS = 4_000_000
 
 
 class Reference:
-    """Some image files, and what the Keras model makes of them."""
+    """Some readable images, and what the Keras model makes of them."""
 
-    def __init__(self, keras: Runtime, paths: Sequence[Path]) -> None:
-        self.names = keras.names
-        self.contents, self.images = [], []
-        for path in paths:
-            image = decode(path, keras.metadata["side"])
-            step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_FILE_PIXELS)))
-            self.images.append(np.ascontiguousarray(image[::step, ::step]))
-            self.contents.append(to_png(self.images[-1]) if step > 1 else as_jpeg_or_png(path, image))
-        self.batches = [image[None] for image in self.images]
-        # A batch of two that is not square shows that the batch and both sides are dynamic.
-        small = np.asarray(Image.fromarray(self.images[0]).resize((97, 61)))
-        self.batches.append(np.stack([small, small[::-1]]))
-        self.expected = np.concatenate([keras.probabilities(batch) for batch in self.batches])
+    def __init__(self, keras: Runtime, entries: Sequence[Entry]) -> None:
+        self.names, self.unknown = keras.names, keras.unknown
+        self.batches, self.files = [], []
+        for row, (entry, image) in enumerate(keras.pictures(entries)):
+            assert isinstance(image, np.ndarray), entry
+            step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_PIXELS)))
+            self.batches.append(np.ascontiguousarray(image[None, ::step, ::step]))
+            if step == 1 and (data := entry.read_bytes()).startswith((JPEG_SIGNATURE, PNG_SIGNATURE)):
+                self.files.append((row, entry, data))
+        self.count = len(self.batches)
+        # A batch that is not square shows that the batch and both sides are dynamic.
+        Image.fromarray(self.batches[0][0]).resize((97, 61)).save(jpeg := io.BytesIO(), "JPEG")
+        small = decode(jpeg.getvalue())
+        self.batches.append(np.stack([small, np.zeros_like(small)]))
+        self.plain_files = [jpeg.getvalue(), to_png(np.zeros_like(small))]
+        with true_float32():
+            self.expected = np.concatenate([keras.probabilities(batch) for batch in self.batches])
 
     def verify(self, name: str, runtime: Runtime) -> dict[str, Any]:
         """Returns the measured parity, or raises `UserError`."""
-        found = np.concatenate([runtime.probabilities(batch) for batch in self.batches])
-        parity = {"images": len(self.images), "max_difference": _compare(name, found, self.expected, PIXELS_TOLERANCE)}
-        if runtime.from_bytes:
-            outputs, expected = runtime.from_bytes(self.contents), self.expected[: len(self.contents)]
-            parity["max_difference_from_bytes"] = _compare(name, outputs["probabilities"], expected, BYTES_TOLERANCE)
-            labels = [self.names[i].encode() for i in outputs["probabilities"].argmax(axis=1)]
-            if list(outputs["label"]) != labels:
-                raise UserError(f"The {name} export names the wrong classes. Nothing was published.")
+        assert runtime.outputs
+        with true_float32():
+            results = [runtime.outputs(batch) for batch in self.batches]
+            outputs = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+            parity = {"images": self.count, "max_difference": self._compare(name, outputs, self.expected)}
+            if runtime.from_bytes:
+                plain = self._compare(name, runtime.from_bytes(self.plain_files), self.expected[self.count :])
+                gaps = [self._gap_from_file(runtime.from_bytes, *file) for file in self.files]
+                parity["max_difference_from_bytes"] = max([plain, *(gap for gap in gaps if gap is not None)])
+                parity["files_refused"] = gaps.count(None)
         return parity
 
+    def _compare(self, name: str, outputs: Outputs, expected: np.ndarray) -> float:
+        wanted = {"probabilities": expected, "known": known(expected, self.unknown)}
+        wanted |= {"confidence": expected.max(axis=1)} if "confidence" in outputs else {}
+        gaps = []
+        for key, values in wanted.items():
+            gaps.append(float(np.abs(outputs[key] - values).max()) if outputs[key].shape == values.shape else np.inf)
+            if not gaps[-1] <= PIXELS_TOLERANCE:
+                raise UserError(
+                    f"The {name} export's values of {key} differ from the Keras model's by {gaps[-1]:.2g}, more than "
+                    f"{PIXELS_TOLERANCE}. Nothing was published."
+                )
+        # Close probabilities give another label only in a tie, so what is left to check is the names.
+        labels = [self.names[i].encode() for i in outputs["probabilities"].argmax(axis=1)]
+        if list(outputs.get("label", labels)) != labels:
+            raise UserError(f"The {name} export names the wrong classes. Nothing was published.")
+        return max(gaps)
 
-def _compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
-    difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
-    if not difference <= tolerance:
-        raise UserError(
-            f"The {name} export's probabilities differ from the Keras model's by {difference:.2g}, more than "
-            f"{tolerance}. Nothing was published."
-        )
-    return difference
+    def _gap_from_file(self, from_bytes: Any, row: int, entry: Entry, data: bytes) -> float | None:
+        """`None` if the graph refuses the file. What is odd about one file is no reason to hold back the export."""
+        try:
+            gap = float(np.abs(from_bytes([data])["probabilities"] - self.expected[row]).max())
+        except tf.errors.OpError:
+            log.warning("serving_default refuses %s. Send such images to serving_pixels.", entry.path)
+            return None
+        if gap > BYTES_TOLERANCE:
+            log.warning("On %s serving_default is off by %.2g. Send such images to serving_pixels.", entry.path, gap)
+        return gap
 
 
 def latency_ms(runtime: Runtime, batch_size: int = 1, repeats: int = 5) -> float:

@@ -2,10 +2,13 @@ import json
 import shutil
 import zipfile
 
+import keras
 import numpy as np
 import pytest
+from PIL import Image
 
-from da_keras import UserError, load_classifier
+from da_keras import UserError, adapt, files, load_classifier
+from da_keras.data.decode import decode
 from tests import helpers, pictures
 
 STORED = helpers.ROOT / "tests/stored/format1.keras"
@@ -23,3 +26,40 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         archive.writestr("da_keras.json", json.dumps({"format_version": 999}))
     with pytest.raises(UserError, match="newer da_keras"):
         load_classifier(tmp_path / STORED.name)
+
+
+def test_a_model_of_format_1_reads_deep_images_as_it_did():
+    classifier, deep = load_classifier(STORED), pictures.GREY.astype("u2") * 16
+    found = classifier.predict([deep, (deep >> 8).astype("u1")])
+    np.testing.assert_allclose(*found.probabilities, atol=1e-6)
+    assert list(found.known) == [1, 1]
+
+
+def test_the_classifier_needs_only_keras(finished_run):
+    with zipfile.ZipFile(finished_run / "model.keras") as archive:
+        assert b"da_keras" not in archive.read("config.json")
+    model = keras.saving.load_model(finished_run / "model.keras")
+    assert np.argmax(model(np.full((1, 9, 30, 3), (50, 200, 50), np.uint8))[0, :3]) == 1
+
+
+def test_predict_gives_the_runs_results_however_the_images_come(finished_run, domains, tmp_path):
+    classifier, rows = load_classifier(finished_run), list(files.read_csv(finished_run / "predictions.csv"))
+    paths = [domains[1] / row["path"] for row in rows]
+    arrays = list(map(decode, paths))
+    # The target was 8-bit, so deep images get one range among themselves.
+    for images in (paths, arrays, map(Image.open, paths), [array.astype("u2") * 16 for array in arrays]):
+        found = classifier.predict(images)
+        assert found.labels == [row["label"] for row in rows]
+        np.testing.assert_allclose(found.confidence, [float(row["confidence"]) for row in rows], atol=0.01)
+    assert classifier.predict(str(paths[0])).labels == [rows[0]["label"]]
+    assert classifier.predict([]).labels == []
+    with pytest.raises(UserError, match=r"Cannot read .*gone\.jpg: No such file"):
+        classifier.predict(tmp_path / "gone.jpg")
+
+
+def test_the_targets_range_goes_into_the_classifier(domains, tmp_path):
+    for path in domains[1].glob("*/*"):
+        (tmp_path / "target").mkdir(exist_ok=True)
+        (tmp_path / "target" / f"{path.stem}.tif").write_bytes(pictures.tiff(decode(path).astype("u2") * 16))
+    adapt(domains[0], tmp_path / "target", tmp_path / "run", **helpers.TINY)
+    assert load_classifier(tmp_path / "run").metadata["pixel_ranges"] == {"uint16": [0, 4080]}

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import zipfile
@@ -7,137 +8,141 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
 import da_keras
 from da_keras import UserError, files
 from da_keras.classifier import runtimes
-from da_keras.data.places import Places
-from da_keras.export import onnx_model, publish
-from da_keras.runs import exporting, inference
-from da_keras.runs.config import Config
-from tests import helpers, pictures
+from da_keras.classifier.model import Classifier
+from da_keras.data.entry import Entry
+from da_keras.export import folder, onnx_model, publish
+from tests import pictures
 
-MODELS = ("", "model.keras", "export/saved_model", "export/saved_model/1", "export/model.onnx")
+MODELS = ("model.keras", "export/saved_model", "export/model.onnx", "export/model.tflite", "export/model.int8.tflite")
 
 
 def contents(folder):
     return {path: files.sha256(path) for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_every_format_repeats_the_runs_predictions(finished_run, domains, tmp_path, model):
-    inference.predict(finished_run / model, str(domains[1]), tmp_path / "new.csv", Places())
-    rows = zip(files.read_csv(tmp_path / "new.csv"), files.read_csv(finished_run / "predictions.csv"), strict=True)
-    for new, old in rows:
-        assert (new["path"], new["label"]) == (old["path"], old["label"])
-        assert float(new["confidence"]) == pytest.approx(float(old["confidence"]), abs=0.01)
-
-
-def test_the_signatures_and_the_manifest(finished_run):
-    served = tf.saved_model.load(str(finished_run / "export/saved_model/1"))
-    data = [pictures.VARIANTS[name][0] for name in ("jpeg turned 6", "png alpha")]
-    outputs = served.signatures["serving_default"](image_bytes=tf.constant(data))
-    assert {name: tuple(value.shape) for name, value in outputs.items()} == {
-        "label": (2,),
-        "confidence": (2,),
-        "probabilities": (2, 3),
-    }
-    model = onnx.load(finished_run / "export/model.onnx")
-    onnx.checker.check_model(model)
-    assert ([i.name for i in model.graph.input], [o.name for o in model.graph.output]) == (
-        ["images"],
-        ["probabilities"],
+@pytest.fixture
+def copy(exported, tmp_path):
+    """A function that publishes into a copy of the exports in `tmp_path`."""
+    shutil.copytree(exported.folder.parent, tmp_path, dirs_exist_ok=True)
+    images = sorted(exported.images.glob("*"))
+    return lambda *formats, **more: publish.publish(
+        tmp_path / "model.keras", tmp_path / "export", formats, images, **more
     )
-    manifest = json.loads((finished_run / "export/manifest.json").read_text())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_format_gives_the_same_answers_by_the_stored_range(exported, model):
+    colours = np.eye(4, 3)[:, None, None] * np.ones((20, 30, 1))
+    runtime = runtimes.open_model(exported.folder.parent / model)
+    # By a range of their own, the dim ones would be as bright as the others.
+    bright, dim = (runtime.predict((colours * level).astype("u2")) for level in (4000, 250))
+    assert (bright.labels, dim.labels) == (["red", "green", "blue", "unknown"], ["unknown"] * 4)
+    scores = np.exp(np.c_[np.eye(4, 3) * 249 / 32, np.full(4, 2)])
+    np.testing.assert_allclose(bright.known, 1 - scores[:, 3] / scores.sum(axis=1), atol=0.01)
+    assert (runtime.classes.names, runtime.unknown) == (("red", "green", "blue"), 3)
+
+
+def test_the_signatures_and_the_manifest(exported):
+    served = tf.saved_model.load(str(exported.folder / "saved_model/1"))
+    data = [pictures.VARIANTS[name][0] for name in ("jpeg turned 6", "png alpha", "png 12 bits in 16")]
+    outputs = served.signatures["serving_default"](image_bytes=tf.constant(data))
+    shapes = {name: tuple(value.shape) for name, value in outputs.items()}
+    assert shapes == {"label": (3,), "confidence": (3,), "known": (3,), "probabilities": (3, 4)}
+    expected = exported.classifier.predict([Image.open(io.BytesIO(file)) for file in data])
+    np.testing.assert_allclose(outputs["probabilities"], expected.probabilities, atol=1e-4)
+    model = onnx.load(exported.folder / "model.onnx")
+    onnx.checker.check_model(model)
+    assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["images", "probabilities", "known"]
+    manifest = json.loads((exported.folder / "manifest.json").read_text())
     names = json.loads({entry.key: entry.value for entry in model.metadata_props}["class_names"])
-    assert names == manifest["class_names"] == list(helpers.CLASSES)
-    assert manifest["exports"]["onnx"]["bytes"] == (finished_run / "export/model.onnx").stat().st_size
+    assert names == manifest["class_names"] == ["red", "green", "blue", "unknown"]
+    exports = manifest["exports"]
+    for name in ("onnx", "tflite"):
+        assert exports[name]["bytes"] == (exported.folder / f"model.{name}").stat().st_size
+        assert exports[f"{name}_int8"]["bytes"] < exports[name]["bytes"] / 2
+        assert exports[f"{name}_int8"]["parity"]["agreement_with_float"] == 1
+    check_warm_up(served, exported.folder / "saved_model/1")
 
 
-def test_the_warm_up_requests_replay(finished_run):
-    folder = finished_run / "export/saved_model/1"
-    served = tf.saved_model.load(str(folder))
+def check_warm_up(served, folder):
     records = tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests")).as_numpy_iterator()
     requests = [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
     assert {request.model_spec.signature_name for request in requests} == set(served.signatures)
     for request in requests:
         inputs = {name: tf.constant(tf.make_ndarray(value)) for name, value in request.inputs.items()}
-        assert (
-            served.signatures[request.model_spec.signature_name](**inputs)["label"][0].numpy().decode()
-            in helpers.CLASSES
-        )
+        assert served.signatures[request.model_spec.signature_name](**inputs)["confidence"][0] > 0.25
 
 
-def test_a_new_export_takes_the_next_number_and_can_add_int8(run_copy):
-    (run_copy / "export/saved_model/1").rename(run_copy / "export/saved_model/9")
-    result = helpers.command("export", f"--run_dir={run_copy}", "--int8")
-    assert result.returncode == 0, result.stderr
-    assert [path.name for path in runtimes.versions(run_copy / "export/saved_model")] == ["9", "10"]
-    entry = json.loads((run_copy / "export/manifest.json").read_text())["exports"]["onnx_int8"]
-    assert entry["parity"]["agreement_with_float"] == 1
-    assert entry["bytes"] < (run_copy / "export/model.onnx").stat().st_size / 2
-    assert runtimes.open_model(run_copy / "export" / entry["path"]).classes.names == helpers.CLASSES
+def test_a_new_model_takes_the_next_number_and_sets_the_old_files_aside(copy, exported, tmp_path):
+    out = tmp_path / "export"
+    (out / "saved_model/1").rename(out / "saved_model/9")
+    before = contents(out)
+    Classifier(exported.classifier.model, {**exported.classifier.metadata, "round": 2}).save(tmp_path / "model.keras")
+    refused = Entry("a", tmp_path / "deep.jpg", content=pictures.VARIANTS["12-bit jpeg"][0])
+    images = [refused, tmp_path / "model.keras", tmp_path / "gone.jpg"]
+    exports = publish.publish(tmp_path / "model.keras", out, ["saved_model", "onnx"], images)["exports"]
+    assert {name: entry["path"] for name, entry in exports.items()} == {
+        "saved_model": "saved_model/10",
+        "onnx": "model.onnx",
+    }
+    assert exports["saved_model"]["parity"]["files_refused"] == 1
+    assert set(before.values()) < set(contents(out).values())
+    assert files.sha256(out / "model.v9.onnx") == before[out / "model.onnx"]
+    assert [path.name for path in out.glob("model.[!v]*")] == ["model.onnx"]
+    assert runtimes.open_model(out / "model.onnx").metadata["round"] == 2
 
 
-def spoil(path):
+def spoil(path, output):
     model = onnx.load(path)
-    model.graph.node[-1].op_type = "Neg"
+    (node,) = (node for node in model.graph.node if node.output == [output])
+    node.op_type = {"Identity": "Neg", "Sub": "Add"}[node.op_type]
     onnx.save(model, path)
 
 
-def test_a_mismatch_publishes_nothing(run_copy, monkeypatch):
-    write, before = onnx_model.write, contents(run_copy / "export")
-    monkeypatch.setattr(onnx_model, "write", lambda classifier, path: (write(classifier, path), spoil(path)))
-    with pytest.raises(UserError, match="differ from the Keras model's"):
-        exporting.export(Config(run_dir=str(run_copy)))
-    assert contents(run_copy / "export") == before
+@pytest.mark.parametrize("output", ["probabilities", "known"])
+def test_a_mismatch_publishes_nothing(copy, tmp_path, monkeypatch, output):
+    before, good = contents(tmp_path / "export"), tmp_path / "export/model.onnx"
+    monkeypatch.setattr(onnx_model, "write", lambda classifier, path: spoil(shutil.copy(good, path), output))
+    with pytest.raises(UserError, match=f"{output} differ from the Keras model's"):
+        copy("onnx")
+    assert contents(tmp_path / "export") == before
 
 
-def test_int8_that_disagrees_is_refused(run_copy, monkeypatch):
-    monkeypatch.setattr(onnx_model, "write_int8", lambda source, path, images: spoil(shutil.copy(source, path)))
+def test_int8_that_disagrees_is_refused(copy, tmp_path, monkeypatch):
+    (tmp_path / "export/model.int8.onnx").unlink()
+    monkeypatch.setattr(onnx_model, "write_int8", lambda a, b, images: spoil(shutil.copy(a, b), "probabilities"))
     with pytest.raises(UserError, match="int8 model is refused"):
-        exporting.export(Config(run_dir=str(run_copy), export=("onnx",), int8=True))
-    assert set(publish.published(run_copy)) == {"saved_model", "onnx"}
-    assert not (run_copy / "export/model.int8.onnx").exists()
+        copy("onnx", int8=True)
+    assert "onnx" in folder.published(tmp_path / "model.keras", tmp_path / "export")
+    assert not (tmp_path / "export/model.int8.onnx").exists()
 
 
-def test_a_node_that_needs_xla_publishes_nothing(run_copy, domains):
-    classifier = da_keras.load_classifier(run_copy)
-    side, layers = classifier.side, keras.layers
-    parts = [keras.Input((side, side, 3)), layers.Conv2D(3, 1, groups=3), layers.GlobalAveragePooling2D()]
-    images = keras.Input((None, None, 3), dtype="uint8")
-    model = keras.Model(
-        images, keras.Sequential(parts, name="network")(layers.Resizing(side, side, antialias=True)(images))
-    )
+def test_a_node_that_needs_xla_is_refused(exported, tmp_path):
+    module = tf.Module()
+    module.f = tf.function(lambda x: x * x, [tf.TensorSpec(())], jit_compile=True)
+    tf.saved_model.save(module, str(tmp_path))
+    files.write_json(tmp_path / "assets.extra/da_keras.json", exported.classifier.metadata)
     with pytest.raises(UserError, match="needs XLA"):
-        publish.publish(
-            run_copy,
-            ["saved_model"],
-            list(domains[1].glob("*/*")),
-            classifier=type(classifier)(model, classifier.metadata),
-        )
-    assert len(runtimes.versions(run_copy / "export/saved_model")) == 1
+        runtimes.open_model(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["model.keras", "export/model.onnx", "export/saved_model/1/saved_model.pb"])
-def test_a_cut_model_is_a_message(run_copy, name):
-    path = run_copy / name
+@pytest.mark.parametrize("name", [*MODELS[::2], "export/saved_model/1/saved_model.pb"])
+def test_a_cut_model_is_a_message(copy, tmp_path, name):
+    path = tmp_path / name
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(UserError, match="damaged"):
         runtimes.open_model(path.parent if path.suffix == ".pb" else path)
 
 
-def test_a_model_with_code_in_it_is_not_loaded(finished_run, tmp_path):
+def test_a_model_with_code_in_it_is_not_loaded(exported, tmp_path):
     keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save(tmp_path / "code.keras")
     with zipfile.ZipFile(tmp_path / "code.keras", "a") as archive:
-        archive.writestr("da_keras.json", json.dumps(da_keras.load_classifier(finished_run).metadata))
+        archive.writestr("da_keras.json", json.dumps(exported.classifier.metadata))
     with pytest.raises(UserError, match="Lambda"):
         da_keras.load_classifier(tmp_path / "code.keras")
-
-
-def test_the_classifier_needs_only_keras(finished_run):
-    with zipfile.ZipFile(finished_run / "model.keras") as archive:
-        assert b"da_keras" not in archive.read("config.json")
-    model = keras.saving.load_model(finished_run / "model.keras")
-    assert np.argmax(model(np.full((1, 9, 30, 3), (50, 200, 50), np.uint8))) == 1
