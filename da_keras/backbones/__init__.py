@@ -3,4 +3,16 @@
 They are made of Keras's own layers and `keras.ops` alone, so a saved classifier loads without this package.
 """
 
+import os
+
 NO_WEIGHTS = "none"
+HUB_PREFIX = "hf:"
+KERAS_SUFFIX = ".keras"
+
+
+def anchored(name: str) -> str:
+    """A backbone's name with the path in it, if any, made absolute."""
+    if name.startswith(HUB_PREFIX):
+        folder = os.path.expanduser(name.removeprefix(HUB_PREFIX))
+        return HUB_PREFIX + os.path.abspath(folder) if os.path.isdir(folder) else name
+    return os.path.abspath(os.path.expanduser(name)) if name.endswith(KERAS_SUFFIX) else name

@@ -11,10 +11,12 @@ import numpy as np
 from keras import layers
 
 from da_keras import files
-from da_keras.backbones import NO_WEIGHTS
-from da_keras.backbones.description import describe
-from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS
+from da_keras.backbones import HUB_PREFIX, KERAS_SUFFIX, NO_WEIGHTS, description, hub, keras_file
+from da_keras.backbones.copying import all_layers
+from da_keras.backbones.keras_file import Network
+from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS, Preset
 from da_keras.backbones.text import TOKEN_TABLE, TextTower
+from da_keras.backbones.transformer import Transformer
 from da_keras.backbones.weights import Recording
 from da_keras.data.downloads import DownloadError
 from da_keras.data.places import default_cache
@@ -23,6 +25,17 @@ from da_keras.progress import some
 
 # Part of every cache key: raise it when the same weights and pixels start to give other features.
 _VERSION = 1
+
+
+def _find_preset(name: str, weights: str) -> Preset:
+    if name.startswith(HUB_PREFIX):
+        return hub.preset(name.removeprefix(HUB_PREFIX), pretrained=not weights)
+    if name.endswith(KERAS_SUFFIX):
+        if weights:
+            raise UserError(f"--backbone={name} holds its own weights, so it takes no --weights.")
+        return keras_file.preset(Path(name).expanduser())
+    check_choice("backbone", name, [*PRESETS, f"{HUB_PREFIX}<repository>", f"<file>{KERAS_SUFFIX}"])
+    return PRESETS[name]
 
 
 class Backbone:
@@ -37,10 +50,10 @@ class Backbone:
         seed: int = 0,
         cache: Path | None = None,
     ) -> None:
-        check_choice("backbone", name, PRESETS)
         self.name, self.weights, self.seed, self.cache = name, weights, seed, cache or default_cache()
-        self.preset = PRESETS[name]
-        self.pretrained = weights != NO_WEIGHTS and bool(weights or self.preset.download)
+        self.preset = _find_preset(name, weights)
+        own = isinstance(self.preset.build, Network)
+        self.pretrained = own or (weights != NO_WEIGHTS and bool(weights or self.preset.download))
         self.size = image_size or self.preset.image_size
         # Images are squashed to `side`, of which the trunk sees the middle `size`.
         self.margin = 0 if whole_frame else self.size // 14
@@ -48,28 +61,44 @@ class Backbone:
         self._check()
 
     def _check(self) -> None:
-        if self.pretrained and not self.preset.convert:
+        if self.pretrained and self.weights and not self.preset.convert:
             raise UserError(f"--backbone={self.name} has no pretrained weights, so it takes no --weights.")
         if self.has_pretrained_fc7 and self.size != self.preset.image_size:
             raise UserError(f"Pretrained {self.name} needs --image_size={self.preset.image_size}.")
         if self.size not in (sizes := self.preset.sizes):
             step = f" in steps of {sizes.step}" if sizes.step > 1 else ""
-            raise UserError(f"--image_size of {self.name} must be from {sizes[0]} to {sizes[-1]}{step}.")
+            allowed = f"from {sizes[0]} to {sizes[-1]}{step}" if len(sizes) > 1 else sizes[0]
+            raise UserError(f"--image_size of {self.name} must be {allowed}.")
 
     @functools.cached_property
     def weights_id(self) -> str:
-        """The checkpoint's SHA-256, or the seed of an untrained trunk."""
+        """The checkpoint's SHA-256, or the seed of an untrained trunk.
+
+        Where the backbone's name is only an address, it is a hash of all that was found there.
+        """
+        build, download = self.preset.build, self.preset.download
+        if isinstance(build, Network):
+            return build.content
         if not self.pretrained:
-            return f"untrained, seed {self.seed}"
-        if self.weights or not self.preset.download:
-            return files.sha256(Path(self.weights))
-        return self.preset.download.sha256
+            found = f"untrained, seed {self.seed}"
+        else:
+            found = download.sha256 if download and not self.weights else files.sha256(Path(self.weights))
+        if self.name.startswith(HUB_PREFIX):
+            return files.fingerprint([found, repr(build), self.preset.mean, self.preset.std])
+        return found
+
+    def _network(self) -> str:
+        """What is data describes itself. A function has to be built."""
+        build = self.preset.build
+        if isinstance(build, Network):
+            return build.content
+        return repr(build) if isinstance(build, Transformer) else description.of_function(build, self.size)
 
     def recipe(self) -> dict[str, Any]:
         """Everything besides the image that decides the trunk's features."""
         recipe = {
             "version": _VERSION,
-            "network": describe(self.preset.build, self.size),
+            "network": self._network(),
             "mean": self.preset.mean,
             "std": self.preset.std,
             "size": self.size,
@@ -102,13 +131,24 @@ class Backbone:
         except (UserError, MemoryError):
             raise
         except Exception as error:  # A wrong file fails in its parser, on a name or on a shape.
-            like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
             cause = f"{type(error).__name__}: {brief(error)}"
+            if not self.weights:
+                raise UserError(f"--backbone={self.name}: its files do not fit its architecture ({cause}).") from error
+            like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
             raise UserError(f"--weights: {self.weights} is not a checkpoint of {self.name} ({cause}).{like}") from error
 
     def new_trunk(self) -> keras.Model:
         """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, D]`."""
         keras.utils.set_random_seed(self.seed)
+        build = self.preset.build
+        trunk = build.trunk(self.size) if isinstance(build, Network) else self._from_preset()
+        for layer in all_layers(trunk):
+            if self.pretrained and isinstance(layer, layers.BatchNormalization):
+                # A batch's own statistics would change the features under the head that was trained on them.
+                layer.trainable = False
+        return trunk
+
+    def _from_preset(self) -> keras.Model:
         mean, std = np.array((self.preset.mean, self.preset.std) if self.pretrained else (IMAGENET_MEAN, IMAGENET_STD))
         images = keras.Input((self.size, self.size, 3))
         normalised = layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(images)
@@ -119,9 +159,6 @@ class Backbone:
                 for layer in trunk.layers:
                     if layer.weights:
                         layer.set_weights(self.preset.convert(layer, state))
-                    if isinstance(layer, layers.BatchNormalization):
-                        # A batch's own statistics would change the features under the head that was trained on them.
-                        layer.trainable = False
                 # A deeper network of the same family would otherwise load in part.
                 if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
                     raise ValueError(f"it also holds {some(extra, 2)}")

@@ -9,13 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from da_keras.backbones import alexnet, resnet, small_cnn, vgg, weights
+from da_keras.backbones import alexnet, mobilenet, resnet, small_cnn, vgg, weights
 from da_keras.backbones.text import TOKENIZER, TextTower
 from da_keras.backbones.transformer import TANH_GELU, Transformer
 from da_keras.backbones.weights import HubFile, LocalFile, WebFile
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+TRANSFORMER_RATE = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +65,7 @@ def of_transformer(architecture: Transformer, download: HubFile | LocalFile | No
     """A preset that reads transformers' checkpoints, and takes any whole number of patches."""
     unused = ("mask_token", "pooler.", "classifier.", "text_model.", "logit_")
     sizes = range(2 * architecture.patch, 1025, architecture.patch)
-    fixed = {"unused": unused, "sizes": sizes, "finetune_rate": 1e-5, "transformer": True}
+    fixed = {"unused": unused, "sizes": sizes, "finetune_rate": TRANSFORMER_RATE, "transformer": True}
     return Preset(architecture, architecture.convert, download, **fixed, **fields)
 
 
@@ -119,6 +120,17 @@ PRESETS: dict[str, Preset] = {
             "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
         ),
         "BSD-3-Clause",
+    ),
+    "mobilenet_v2": Preset(
+        mobilenet.build,
+        mobilenet.convert,
+        HubFile(
+            "timm/mobilenetv2_100.ra_in1k",
+            "5afa12513b048c79b9147a5d210e9bdc50035481",
+            "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+        ),
+        "Apache-2.0",
+        unused=("classifier.", "num_batches_tracked"),
     ),
     "vgg16": Preset(
         vgg.build,

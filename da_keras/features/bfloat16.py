@@ -4,18 +4,17 @@ Kernels become constants, which oneDNN packs once, and BatchNorm is folded into 
 runs as it is, in float32.
 """
 
+import collections
 import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
-
-# Without this, every session gets the first one's number of threads. TensorFlow reads it at its first computation.
-os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
 
 # Their `call` keeps the precision of its input, which `__call__` would widen.
 _UNCAST = (layers.Add, layers.MaxPooling2D, layers.ReLU, layers.Reshape, layers.ZeroPadding2D)
@@ -37,12 +36,12 @@ def _weights(layer: keras.Layer, norm: keras.Layer | None) -> tuple[np.ndarray, 
     return kernel.astype(tf.bfloat16.as_numpy_dtype), bias.astype(tf.bfloat16.as_numpy_dtype)
 
 
-def _convolve(layer: layers.Conv2D, kernel: np.ndarray, bias: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    return layer.activation(tf.nn.bias_add(layer.convolution_op(tf.cast(x, tf.bfloat16), tf.constant(kernel)), bias))
+def _convolve(layer: layers.Conv2D, kernel: np.ndarray, bias: np.ndarray, activation: Any, x: tf.Tensor) -> tf.Tensor:
+    return activation(tf.nn.bias_add(layer.convolution_op(tf.cast(x, tf.bfloat16), tf.constant(kernel)), bias))
 
 
-def _multiply(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    y = layer.activation(tf.nn.bias_add(tf.reshape(tf.cast(x, tf.bfloat16), (-1, x.shape[-1])) @ kernel, bias))
+def _multiply(layer: layers.Dense, kernel: np.ndarray, bias: np.ndarray, activation: Any, x: tf.Tensor) -> tf.Tensor:
+    y = activation(tf.nn.bias_add(tf.reshape(tf.cast(x, tf.bfloat16), (-1, x.shape[-1])) @ kernel, bias))
     return tf.reshape(y, (*x.shape[:-1], -1))
 
 
@@ -52,23 +51,31 @@ def _permute_rows(order: tuple[int, ...], x: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(x, (-1, x.shape[-1])), rows)
 
 
-def _foldable_norms(trunk: keras.Model) -> dict[keras.Layer, keras.Layer]:
-    """Each plain convolution that feeds nothing but a BatchNorm, with that layer."""
-    pairs = {}
-    for layer in trunk.layers:
-        if type(layer) is layers.Conv2D and layer.activation is keras.activations.linear:
-            readers = [node.operation for node in layer._outbound_nodes]
-            if [type(reader) for reader in readers] == [layers.BatchNormalization] and len(readers[0].weights) == 4:
-                pairs[layer] = readers[0]
-    return pairs
+def _sole_readers(trunk: keras.Model) -> dict[keras.Operation, keras.Operation]:
+    """Each step that runs once and feeds one other such step and nothing else, with that other."""
+    config, steps = trunk.get_config(), {step.name: step for step in trunk.operations}
+    once = {entry["name"] for entry in config["layers"] if len(entry["inbound_nodes"]) == 1}
+    readers = collections.defaultdict(list)
+    for entry in config["layers"]:
+        for name in keras.tree.flatten(entry["inbound_nodes"]):  # Among the arguments are their makers' names.
+            if isinstance(name, str):
+                readers[name].append(entry["name"])
+    inner = once - set(keras.tree.flatten(config["output_layers"]))
+    return {steps[n]: steps[readers[n][0]] for n in inner if len(readers[n]) == 1 and readers[n][0] in once}
 
 
-def _substitutes(trunk: keras.Model) -> dict[keras.Layer, Callable[..., tf.Tensor]]:
-    norms = _foldable_norms(trunk)
-    found: dict[keras.Layer, Callable[..., tf.Tensor]] = {norm: lambda x, **_: x for norm in norms.values()}
+def _substitutes(trunk: keras.Model) -> dict[keras.Operation, Callable[..., tf.Tensor]]:
+    readers = _sole_readers(trunk)
+    found: dict[keras.Operation, Callable[..., tf.Tensor]] = {}
     for layer in trunk.layers:
         if product := {layers.Conv2D: _convolve, layers.Dense: _multiply}.get(type(layer)):
-            found[layer] = functools.partial(product, layer, *_weights(layer, norms.get(layer)))
+            reader = readers.get(layer) if layer.activation is keras.activations.linear else None
+            is_norm = type(reader) is layers.BatchNormalization and len(reader.weights) == 4
+            norm, gelu = reader if is_norm else None, reader if type(reader).__name__ == "Gelu" else None
+            kernel, bias = _weights(layer, norm)
+            found[layer] = functools.partial(product, layer, kernel, bias, gelu.call if gelu else layer.activation)
+            if norm or gelu:
+                found[reader] = lambda x: x
         elif type(layer) is layers.Permute and layer.dims[-1] == len(layer.dims):
             found[layer] = functools.partial(_permute_rows, layer.dims)
         elif type(layer) is layers.EinsumDense and layer.equation == "btd,d->btd" and len(layer.weights) == 1:
@@ -78,16 +85,32 @@ def _substitutes(trunk: keras.Model) -> dict[keras.Layer, Callable[..., tf.Tenso
     return found
 
 
+class _Substitute(keras.Operation):
+    """Takes a step's place in a clone of the trunk. Unlike a layer, it does not cast its input."""
+
+    def __init__(self, step: keras.Operation, function: Callable[..., tf.Tensor]) -> None:
+        super().__init__()
+        self.step, self.function = step, function
+
+    def compute_output_spec(self, x: Any, **_: Any) -> Any:
+        return self.step.compute_output_spec(x)
+
+    def call(self, x: Any, **_: Any) -> tf.Tensor:
+        return self.function(x)
+
+
 def forward(trunk: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     """A function from one image `[S, S, 3]` to its float32 features, which computes on its caller's thread."""
     substitutes = _substitutes(trunk)
     others = [(w, w.numpy()) for layer in trunk.layers if layer not in substitutes for w in layer.variables]
-    # Only a session of its own can have one thread while training keeps them all.
+    clone = keras.models.clone_model(
+        trunk, clone_function=lambda step: _Substitute(step, substitutes[step]) if step in substitutes else step
+    )
+    # Only a session of its own can have one thread while training keeps them all. That takes the variable
+    # TF_OVERRIDE_GLOBAL_THREADPOOL, which the commands set; without it, the callers share TensorFlow's threads.
     with tf.Graph().as_default(), keras.StatelessScope(others):
         image = tf.compat.v1.placeholder(tf.float32, trunk.input_shape[1:])
-        features = tf.cast(
-            trunk._run_through_graph(image[None], lambda step: substitutes.get(step, step))[0], "float32"
-        )
+        features = tf.cast(clone.call(image[None])[0], "float32")
         threads = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
         session = tf.compat.v1.Session(config=threads)
     return lambda pixels: session.run(features, {image.name: pixels})

@@ -43,7 +43,8 @@ def choose_engine(backbone: Backbone, exact: bool) -> str:
 def engine_for_few(backbone: Backbone) -> str:
     """The exact engine for a few images, for which converting the trunk would not pay."""
     engine = choose_engine(backbone, exact=True)
-    return "tensorflow-cpu" if engine == "onnxruntime" and not backbone.preset.transformer else engine
+    direct = isinstance(backbone.preset.build, Transformer)
+    return "tensorflow-cpu" if engine == "onnxruntime" and not direct else engine
 
 
 def feature_cache(backbone: Backbone, engine: str) -> Cache:

@@ -2,7 +2,6 @@ import dataclasses
 import pickle
 from pathlib import Path
 
-import keras
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +11,7 @@ from da_keras import UserError
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.presets import PRESETS
 from da_keras.backbones.weights import WebFile
-from da_keras.features import bfloat16, onnx_graph, winograd
+from da_keras.features import onnx_graph
 from da_keras.training.heads import new_head
 from tests import helpers
 from tests.backbones.make_references import REFERENCES, picture
@@ -28,7 +27,7 @@ def outputs(backbone):
     return new_head(backbone, 4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "vgg16", "dinov2_small", "dinov2_base"])
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "vgg16", "dinov2_small", "dinov2_base"])
 def test_matches_timm_or_transformers(name):
     assert_close(outputs(Backbone(name)), np.load(REFERENCES)[name])
 
@@ -77,35 +76,3 @@ def test_a_wrong_checkpoint_is_refused_and_never_run(tmp_path):
         with pytest.raises(UserError, match="is not a checkpoint of resnet18"):
             Backbone("resnet18", weights=str(tmp_path / name)).new_trunk()
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("side", [14, 16])
-def test_winograd_equals_the_convolution(side):
-    keras.utils.set_random_seed(0)
-    convolution = keras.layers.Conv2D(8, 3, padding="same", bias_initializer="random_normal")
-    model = keras.Sequential([keras.Input((side, side, 128)), keras.layers.ReLU(), convolution])
-    graph = onnx_graph.convert(model)
-    winograd.rewrite(graph)
-    assert "Conv" not in {node.op_type for node in graph.graph.node}
-    x = np.random.default_rng(0).normal(size=(3, side, side, 128)).astype("float32")
-    np.testing.assert_allclose(
-        onnx_graph.open_session(graph.SerializeToString()).run(None, {"x": x})[0], model(x), atol=1e-4
-    )
-
-
-needs_bfloat16 = pytest.mark.skipif(not bfloat16.supported(), reason="This processor has no bfloat16.")
-
-
-@needs_bfloat16
-@pytest.mark.parametrize("name", ["resnet18", "dinov2_small"])
-def test_bfloat16_stays_near_timm_or_transformers(name):
-    found, expected = bfloat16.forward(Backbone(name).new_trunk())(picture()[0]), np.load(REFERENCES)
-    assert np.linalg.norm(found - expected[name]) < 0.03 * np.linalg.norm(expected[name])
-
-
-@needs_bfloat16
-@pytest.mark.parametrize(("name", "size"), [("alexnet", 67), ("vgg16", 32), ("small_cnn", 16)])
-def test_bfloat16_stays_near_float32(name, size):
-    trunk = Backbone(name, weights="none", image_size=size).new_trunk()
-    image = picture()[:, :size, :size]
-    assert np.linalg.norm(bfloat16.forward(trunk)(image[0]) - trunk(image)) < 0.03 * np.linalg.norm(trunk(image))

@@ -1,7 +1,12 @@
+import dataclasses
+import functools
+
+import keras
 import numpy as np
 import pytest
 
 from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.presets import PRESETS, Preset
 from da_keras.data import reading
 from da_keras.data.cache import Cache
 from da_keras.data.places import Places
@@ -48,9 +53,37 @@ def test_only_new_changed_or_damaged_entries_are_computed(tmp_path):
 
 def test_everything_that_affects_features_is_in_the_key(tmp_path):
     (tmp_path / "w").write_text("weights")
-    base = {"name": "resnet18"}
-    changes = [{}, {"name": "resnet50"}, {"image_size": 64}, {"weights": str(tmp_path / "w")}]
+    base = {"name": "dinov2_small"}
+    changes = [
+        {},
+        {"name": "dinov2_base"},
+        {"image_size": 56},
+        {"whole_frame": False},
+        {"weights": str(tmp_path / "w")},
+    ]
     changes += [{"weights": "none"}, {"weights": "none", "seed": 1}, {"seed": 1}]
     folders = [extraction.feature_cache(Backbone(**base | change), "onnxruntime").folder for change in changes]
-    assert len(set(folders[:-1])) == 6
+    assert len(set(folders[:-1])) == 7
     assert folders[-1] == folders[0]
+
+
+def test_a_changed_preset_has_another_key(monkeypatch):
+    def build(x, activation="relu", skip=False):
+        y = keras.layers.Conv2D(3, 1, activation=activation)(x)
+        z = keras.layers.Conv2D(3, 1)(y)
+        return keras.layers.Flatten()(keras.layers.Add()([y, keras.layers.Conv2D(3, 1)(y if skip else z), z]))
+
+    def folder(**change):
+        monkeypatch.setitem(PRESETS, "own", dataclasses.replace(Preset(build, image_size=32), **change))
+        return extraction.feature_cache(Backbone("own"), "tensorflow-cpu").folder
+
+    changes = [{}, {"mean": (1, 2, 3)}, {"std": (1, 2, 3)}]
+    changes += [{"build": functools.partial(build, **change)} for change in ({"activation": "tanh"}, {"skip": True})]
+    assert len({folder(**change) for change in changes}) == len(changes)
+    assert folder(build=functools.partial(build)) == folder()
+
+
+def test_a_cache_that_keeps_nothing_costs_no_second_extraction(tmp_path, monkeypatch):
+    monkeypatch.setattr(Cache, "put", lambda *_: None)
+    root = helpers.draw_domain(tmp_path / "source", 0, ("a", "b"), 2)
+    assert len(extract(root, Cache(tmp_path, "features"), Counting())) == 4

@@ -1,0 +1,110 @@
+import os
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from da_keras import UserError
+from da_keras.backbones.backbone import Backbone
+from da_keras.data.entry import Entry
+from da_keras.features import bfloat16, extraction, names, onnx_graph, precision, winograd
+from da_keras.features.reader import FeatureReader
+from tests.backbones.make_references import CHECKPOINTS, NAMES, REFERENCES, picture
+
+
+def error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def tiny(family, cache):
+    return Backbone(f"hf:{CHECKPOINTS / family}", cache=cache)
+
+
+def noise(count):
+    rng = np.random.default_rng(0)
+    return [Entry.of_pixels(str(i), rng.integers(0, 256, (24, 24, 3), np.uint8)) for i in range(count)]
+
+
+def through_keras(backbone, entries):
+    return backbone.frozen_trunk(np.stack([entry.pixels() for entry in entries]).astype("float32")).numpy()
+
+
+def test_siglip2_matches_transformers(tmp_path):
+    backbone, expected = Backbone("siglip2_base", cache=tmp_path), np.load(REFERENCES)
+    assert error(backbone.frozen_trunk(picture()), expected["siglip2_base"]) < 1e-4
+    assert error(names.embed(backbone, NAMES[:1]), expected["siglip2_base_names"]) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["dinov2", "siglip", "vit"])
+def test_exact_features_are_the_trunks_on_any_processor(family, tmp_path, monkeypatch):
+    monkeypatch.setattr(bfloat16, "supported", lambda: True)
+    backbone, entries = tiny(family, tmp_path), noise(2)
+    exact, quick = FeatureReader(backbone, exact=True), FeatureReader(backbone)
+    expected = through_keras(backbone, entries)
+    assert quick.is_rounded and not exact.is_rounded
+    assert 1e-4 < error(quick.rows(entries, "source"), expected) < 0.05
+    assert error(exact.rows(entries, "source"), expected) < 1e-5
+    assert error(quick.exact_rows(entries), expected) < 1e-5
+
+
+def test_bfloat16_folds_only_the_norms_that_it_may():
+    keras.utils.set_random_seed(0)
+    layers, image = keras.layers, keras.Input((8, 8, 3))
+
+    def norm(x):
+        return layers.BatchNormalization(moving_mean_initializer="ones", gamma_initializer="he_normal")(x)
+
+    also_added = layers.Conv2D(8, 1)(layers.ReLU()(norm(layers.Conv2D(8, 3)(image))))
+    trunk = keras.Model(image, layers.Flatten()(layers.Add()([also_added, norm(also_added)])))
+    x = picture(8) / 255
+    assert error(bfloat16.forward(trunk)(x[0]), trunk(x)) < 0.03
+
+
+def test_a_gpu_rounds_unless_features_must_be_exact(tmp_path, monkeypatch):
+    monkeypatch.setattr(extraction, "_has_gpu", lambda: True)
+    monkeypatch.setattr(extraction, "_GPU_BATCH", 2)
+    monkeypatch.setattr(precision, "on_gpus", lambda: "mixed_bfloat16")
+    backbone, entries = tiny("siglip", tmp_path), noise(3)
+    reader, expected = FeatureReader(backbone), through_keras(backbone, entries)
+    assert reader.is_rounded and not FeatureReader(backbone, exact=True).is_rounded
+    assert 1e-4 < error(reader.rows(entries, "source"), expected) < 0.05
+    assert error(reader.exact_rows(entries), expected) < 1e-5
+
+
+def test_batches_shrink_until_they_fit_and_never_use_tf32(tmp_path):
+    backbone, entries, tf32 = Backbone("small_cnn", image_size=24, cache=tmp_path), noise(7), set()
+
+    def trunk(x, training):
+        tf32.add(tf.config.experimental.tensor_float_32_execution_enabled())
+        if len(x) > 4:
+            raise tf.errors.ResourceExhaustedError(None, None, "Out of memory")
+        return tf.reduce_mean(x, (1, 2))
+
+    backbone.frozen_trunk = trunk
+    found = FeatureReader(backbone).rows(entries, "source")
+    np.testing.assert_allclose(found, [entry.pixels().mean(axis=(0, 1)) for entry in entries], rtol=1e-5)
+    assert tf32 == {False} and tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_features_that_overflow_are_refused(tmp_path):
+    backbone = Backbone("small_cnn", image_size=24, cache=tmp_path)
+    backbone.frozen_trunk = lambda x, training: tf.exp(tf.reduce_sum(x, (1, 2)))
+    with pytest.raises(UserError, match="not finite"):
+        FeatureReader(backbone).rows(noise(1), "source")
+
+
+@pytest.mark.parametrize("side", [14, 16])
+def test_winograd_equals_the_convolution(side):
+    keras.utils.set_random_seed(0)
+    convolution = keras.layers.Conv2D(8, 3, padding="same", bias_initializer="random_normal")
+    model = keras.Sequential([keras.Input((side, side, 128)), keras.layers.ReLU(), convolution])
+    environment = dict(os.environ)
+    graph = onnx_graph.convert(model)
+    assert os.environ == environment
+    winograd.rewrite(graph)
+    assert "Conv" not in {node.op_type for node in graph.graph.node}
+    x = np.random.default_rng(0).normal(size=(3, side, side, 128)).astype("float32")
+    np.testing.assert_allclose(
+        onnx_graph.open_session(graph.SerializeToString()).run(None, {"x": x})[0], model(x), atol=1e-4
+    )
