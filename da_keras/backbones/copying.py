@@ -12,15 +12,17 @@ def all_layers(model: keras.Model) -> Iterator[keras.Layer]:
         yield from all_layers(layer) if isinstance(layer, keras.Model) else [layer]
 
 
-def working_copy(model: keras.Model, precision: str, image: keras.KerasTensor | None = None) -> keras.Model:
+def working_copy(
+    model: keras.Model, precision: str, image: keras.KerasTensor | None = None, **settings: Any
+) -> keras.Model:
     """A copy in the current strategy's scope that computes in `precision`. The original stays plain, for export.
 
-    With `image`, the copy takes that in place of its one input.
+    With `image`, the copy takes that in place of its one input. Every layer is given `settings`.
     """
 
     def clone(step: keras.Operation) -> Any:
         # A bare operation has no precision of its own; it follows its inputs.
-        policy = {"dtype": precision} if isinstance(step, keras.Layer) else {}
+        policy = {"dtype": precision, **settings} if isinstance(step, keras.Layer) else {}
         return type(step).from_config({**step.get_config(), **policy})
 
     sequential = isinstance(model, keras.Sequential)

@@ -92,10 +92,10 @@ class Network:
     def trunk(self, size: int) -> keras.Model:
         """Its layers become the trunk's own, so that training can tell their depths."""
         with _reading(self.path):
-            model = working_copy(_load(self.path), "float32", keras.Input((size, size, 3)))
+            # Whether it trains is for `--finetune` to say.
+            model = working_copy(_load(self.path), "float32", keras.Input((size, size, 3)), trainable=True)
             trunk = keras.Model(model.inputs[0], _pooled(_before_classifier(model)), name="trunk")
             _refuse_probabilities(trunk)
-        trunk.trainable = True  # Whether it trains is for `--finetune` to say.
         return trunk
 
     def __call__(self, x: KerasTensor) -> KerasTensor:

@@ -64,6 +64,7 @@ def test_bfloat16_folds_only_the_norms_that_it_may():
 def test_a_gpu_rounds_unless_features_must_be_exact(tmp_path, monkeypatch):
     monkeypatch.setattr(extraction, "_has_gpu", lambda: True)
     monkeypatch.setattr(extraction, "_GPU_BATCH", 2)
+    monkeypatch.setattr(tf, "function", lambda function, **_: function)  # XLA is slow to compile for a CPU.
     monkeypatch.setattr(precision, "on_gpus", lambda: "mixed_bfloat16")
     backbone, entries = tiny("siglip", tmp_path), noise(3)
     reader, expected = FeatureReader(backbone), through_keras(backbone, entries)
@@ -77,7 +78,7 @@ def test_batches_shrink_until_they_fit_and_never_use_tf32(tmp_path):
 
     def trunk(x, training):
         tf32.add(tf.config.experimental.tensor_float_32_execution_enabled())
-        if len(x) > 4:
+        if x.shape[0] > 4:
             raise tf.errors.ResourceExhaustedError(None, None, "Out of memory")
         return tf.reduce_mean(x, (1, 2))
 
