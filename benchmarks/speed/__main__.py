@@ -17,13 +17,13 @@ from absl import flags
 
 from da_keras.runs import cli
 
-_WORKS = ("resnet50", "dinov2_small", "alexnet_step", "cold_run")
-_SIDES: tuple[tuple[str, dict[str, bool]], ...] = (("ours", {}), ("peer", {"tuned": False}), ("peer", {"tuned": True}))
+_WORKS = ("siglip2_base", "resnet50", "dinov2_small", "alexnet_step", "cold_run")
 
 
 def _call(side: str, work: str, **arguments: Any) -> dict[str, float]:
     """The side's own figures. If it gives no `seconds`, they are those of its whole process."""
-    command = [sys.executable, "-m", f"benchmarks.speed.{side}", work, json.dumps(arguments)]
+    python = flags.FLAGS.peer_python if side == "peer" else sys.executable
+    command = [python, "-m", f"benchmarks.speed.{side}", work, json.dumps(arguments)]
     start = time.perf_counter()
     output = subprocess.check_output(command, text=True, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
     return {"seconds": time.perf_counter() - start, **json.loads(output.splitlines()[-1])}
@@ -45,14 +45,18 @@ def main() -> None:
     values = flags.FLAGS
     office = Path(values.data_dir, "office31")
     cli.require_paths(data_dir=str(office))
-    peaks = [_call("peer", "peak", tuned=tuned)["gflops"] for tuned in (False, True)]
-    print("Matrix products reach {:.0f} GFLOPS in float32 and {:.0f} tuned.\n".format(*peaks))
+    peak = _call("peer", "peak", tuned=True)
+    print(f"PyTorch's tuned matrix products reach {peak['gflops']:.0f} GFLOPS, in {peak['bits']} bits.\n")
     print("| Work | Ours, s | PyTorch float32, s | PyTorch tuned, s | Our speed over each |")
     print("| --- | ---: | ---: | ---: | ---: |")
     notes = []
+    if peak["bits"] == 32:
+        notes.append("\nThis processor has no bfloat16. Tuned extraction emulates it; the other rows use float32.")
     for name in values.works:
         title, work, arguments = _plan(name, office, values.images)
-        rounds = [[_call(side, work, **arguments, **more) for side, more in _SIDES] for _ in range(values.rounds)]
+        peer = {"emulate": True} if work == "features" else {}
+        sides = ("ours", {}), ("peer", {"tuned": False, **peer}), ("peer", {"tuned": True, **peer})
+        rounds = [[_call(side, work, **arguments, **more) for side, more in sides] for _ in range(values.rounds)]
         ours, plain, tuned = (statistics.median(r["seconds"] for r in side) for side in zip(*rounds, strict=True))
         print(
             f"| {title} | {ours:.1f} | {plain:.1f} | {tuned:.1f} | {plain / ours:.2f}, {tuned / ours:.2f} |", flush=True
@@ -68,4 +72,5 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("works", list(_WORKS), list(_WORKS), "What to time.")
     flags.DEFINE_integer("images", 256, "Files to extract features from.", lower_bound=1)
     flags.DEFINE_integer("rounds", 3, "Turns of each side, of which the median counts.", lower_bound=1)
+    flags.DEFINE_string("peer_python", sys.executable, "The Python that has PyTorch and transformers.")
     cli.run(main)

@@ -6,42 +6,46 @@ from pathlib import Path
 import numpy as np
 
 import da_keras
-from benchmarks.speed.timing import CLASSES, answer, seconds
+from benchmarks.speed.timing import CLASSES, WARM_UP, answer, seconds
 from da_keras import files
+from da_keras.backbones import NO_WEIGHTS
 from da_keras.runs import cli
-from da_keras.runs.config import NO_WEIGHTS, Config
 
 
-def features(backbone: str, paths: list[str]) -> dict[str, float]:
+def features(backbone: str, paths: list[str], weights: str = "") -> dict[str, float]:
     from da_keras.backbones.backbone import Backbone
     from da_keras.data.entry import Entry
     from da_keras.features import extraction
+    from da_keras.training import devices
 
-    extract = extraction.extractor(Backbone(Config(backbone=backbone)))
+    devices.discover()
+    # Random weights take the route that pretrained ones would.
+    extract = extraction.extractor(Backbone(backbone, weights), extraction.choose_engine(Backbone(backbone), False))
     entries = [Entry(path, Path(path), digest=files.sha256(Path(path))) for path in paths]
-    list(extract(entries[:4]))
+    list(extract(entries[:WARM_UP]))
     return {"seconds": seconds(lambda: list(extract(entries)))}
 
 
-def alexnet_step(batch_size: int) -> dict[str, float]:
+def alexnet_step(batch_size: int, repeats: int = 1) -> dict[str, float]:
     """Also times the terms with their gradients, and the making of a batch, which bounds the wait for one."""
     import tensorflow as tf
 
-    from da_keras import defaults
-    from da_keras.backbones.backbone import Backbone
-    from da_keras.methods import mde
-    from da_keras.methods.task import Pair, Task
-    from da_keras.terms import Batch
-    from da_keras.training import devices, trainer
+    from da_keras.data.pipeline import Inputs
+    from da_keras.runs.config import Config
+    from da_keras.runs.plan import Plan
+    from da_keras.terms import Batch, paper_terms
+    from da_keras.training import devices
+    from da_keras.training.learner import Learner
+    from da_keras.training.recipe import Recipe
+    from da_keras.training.trainer import Trainer
 
-    config = Config(method="mde", backbone="alexnet", weights=NO_WEIGHTS, batch_size=batch_size, warm_start=False)
-    config = defaults.with_steps(defaults.resolve(config), batch_size)
-    backbone, rng = Backbone(config), np.random.default_rng(0)
-    images = rng.integers(0, 256, (batch_size, backbone.side, backbone.side, 3), np.uint8)
-    labels = rng.integers(0, CLASSES, batch_size, np.int32)
-    task = Task(config, backbone, trainer.Trainer(devices.discover()), Pair(images, images), labels, CLASSES)
-    model = task.adapter(task.new_tower(), mde.terms(task))
-    step, batches = task.trainer.step_function(model, bool(config.xla)), task.trainer.iterator(task.batches(), 0, 100)
+    trainer, rng = Trainer(devices.discover()), np.random.default_rng(0)
+    plan = Plan.of(Config(method="mde", backbone="alexnet", weights=NO_WEIGHTS, batch_size=batch_size))
+    learner = Learner(Recipe.of(vars(plan.config), plan.backbone, batch_size), plan.backbone, trainer)
+    images = rng.integers(0, 256, (batch_size, plan.backbone.side, plan.backbone.side, 3), np.uint8)
+    inputs = Inputs(images, rng.integers(0, CLASSES, batch_size, np.int32), images)
+    model = learner.adapter(learner.new_tower(CLASSES), paper_terms())
+    step, batches = trainer.step_function(model, learner.recipe.xla), trainer.iterator(learner.batches(inputs), 0, 1000)
     widths = {name: x.shape[1] for name, x in model.tower.output.items()}
     outputs = [{name: tf.random.normal((batch_size, width)) for name, width in widths.items()} for _ in range(2)]
 
@@ -53,7 +57,7 @@ def alexnet_step(batch_size: int) -> dict[str, float]:
     step(batches).numpy()
     terms(*outputs)
     return {
-        "seconds": seconds(lambda: step(batches).numpy()),
+        "seconds": seconds(lambda: step(batches).numpy(), repeats),
         "terms": seconds(lambda: terms(*outputs)[0].numpy(), 3),
         "input": seconds(lambda: [next(batches) for _ in range(20)]) / 20,
     }

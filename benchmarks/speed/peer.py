@@ -1,22 +1,19 @@
-"""The same work in plain PyTorch and timm. Its weights are random, which costs the same and needs no download."""
+"""The same work in PyTorch and transformers. But for SigLIP's, its weights are random, which costs the same."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.speed.timing import CLASSES, answer, seconds
+from benchmarks.speed.timing import CLASSES, WARM_UP, answer, seconds
 
-_MODELS: dict[str, dict[str, Any]] = {
-    "resnet50": {"model_name": "resnet50"},
-    "dinov2_small": {"model_name": "vit_small_patch14_dinov2", "img_size": 224},
-}
-_BATCH = 16
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_SIGLIP2 = "google/siglip2-base-patch16-224"
+_BATCH = 256 if DEVICE == "cuda" else 16
 _PEAK_SIDE = 2048
 
 
@@ -24,36 +21,51 @@ def _layout(tuned: bool) -> torch.memory_format:
     return torch.channels_last if tuned else torch.contiguous_format
 
 
-def _autocast(tuned: bool) -> torch.autocast:
-    """bfloat16 only where the processor has it, since emulating it is far slower than float32."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=tuned and torch.cpu._is_avx512_bf16_supported())
+def _precision(tuned: bool, emulate: bool = False) -> torch.dtype:
+    """bfloat16 only where the processor has it, unless asked, since emulating it is slower than float32."""
+    if tuned and DEVICE == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
+    return torch.bfloat16 if tuned and (emulate or torch.cpu._is_avx512_bf16_supported()) else torch.float32
 
 
 def peak(tuned: bool) -> dict[str, float]:
-    a = torch.randn(_PEAK_SIDE, _PEAK_SIDE)
-    with _autocast(tuned):
-        return {"gflops": 2e-9 * _PEAK_SIDE**3 / seconds(lambda: a @ a, 5)}
+    a = torch.randn(_PEAK_SIDE, _PEAK_SIDE, dtype=_precision(tuned))
+    return {"gflops": 2e-9 * _PEAK_SIDE**3 / seconds(lambda: (a @ a)[0, 0].item(), 5), "bits": 8 * a.element_size()}
 
 
-def _load(path: str | Path) -> torch.Tensor:
+def _load(path: str | Path) -> np.ndarray:
     with Image.open(path) as image:
-        crop = image.convert("RGB").resize((256, 256), Image.Resampling.BILINEAR).crop((16, 16, 240, 240))
-    return (torch.from_numpy(np.array(crop)).permute(2, 0, 1) - 116.0) / 58.0
+        return np.array(image.convert("RGB").resize((224, 224), Image.Resampling.BILINEAR))
 
 
-def _extract(model: nn.Module, paths: list[Any], tuned: bool) -> torch.Tensor:
-    batches = (torch.stack([_load(path) for path in paths[i : i + _BATCH]]) for i in range(0, len(paths), _BATCH))
-    with torch.no_grad(), _autocast(tuned):
-        return torch.cat([model(batch.contiguous(memory_format=_layout(tuned))) for batch in batches]).float()
+@torch.inference_mode()
+def _extract(model: Any, paths: list[Any], tuned: bool) -> torch.Tensor:
+    found = []
+    for start in range(0, len(paths), _BATCH):
+        pixels = torch.from_numpy(np.stack([_load(path) for path in paths[start : start + _BATCH]])).to(DEVICE)
+        x = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(model.dtype).contiguous(memory_format=_layout(tuned))
+        found.append(model(x).pooler_output.flatten(1).float().cpu())
+    return torch.cat(found)
 
 
-def _trunk(backbone: str, tuned: bool) -> nn.Module:
-    return timm.create_model(**_MODELS[backbone], num_classes=0).eval().to(memory_format=_layout(tuned))
+def _trunk(backbone: str, tuned: bool, weights: str = "", emulate: bool = False) -> nn.Module:
+    import transformers as t
+
+    if backbone == "siglip2_base":
+        tower = t.SiglipVisionModel
+        model = tower(t.SiglipVisionConfig()) if weights == "none" else tower.from_pretrained(_SIGLIP2)
+    elif backbone == "dinov2_small":
+        model = t.Dinov2Model(t.Dinov2Config(hidden_size=384, num_attention_heads=6))
+    else:
+        model = t.ResNetModel({"resnet50": t.ResNetConfig}[backbone]())
+    return model.eval().to(DEVICE, _precision(tuned, emulate)).to(memory_format=_layout(tuned))
 
 
-def features(backbone: str, paths: list[str], tuned: bool) -> dict[str, float]:
-    model = _trunk(backbone, tuned)
-    _extract(model, paths[:_BATCH], tuned)
+def features(
+    backbone: str, paths: list[str], tuned: bool, weights: str = "", emulate: bool = False
+) -> dict[str, float]:
+    model = _trunk(backbone, tuned, weights, emulate)
+    _extract(model, paths[: _BATCH if DEVICE == "cuda" else WARM_UP], tuned)
     return {"seconds": seconds(lambda: _extract(model, paths, tuned))}
 
 
@@ -81,14 +93,14 @@ def _coral_and_mmd(both: torch.Tensor) -> torch.Tensor:
     return (source.T.cov() - target.T.cov()).square().mean() / 4 + signs @ kernel @ signs
 
 
-def alexnet_step(batch_size: int, tuned: bool) -> dict[str, float]:
+def alexnet_step(batch_size: int, tuned: bool, repeats: int = 1) -> dict[str, float]:
     trunk, head = _alexnet().to(memory_format=_layout(tuned)), nn.Sequential(nn.Dropout(), nn.Linear(4096, CLASSES))
     optimizer = torch.optim.SGD([*trunk.parameters(), *head.parameters()], 1e-4, 0.9, weight_decay=5e-4)
     images = torch.randn(2 * batch_size, 3, 224, 224).contiguous(memory_format=_layout(tuned))
     labels = torch.randint(CLASSES, (batch_size,))
 
     def step() -> None:
-        with _autocast(tuned):
+        with torch.autocast(DEVICE, _precision(tuned), enabled=_precision(tuned) != torch.float32):
             fc7 = trunk(images)
             fc8 = head(fc7).float()
         entropy = torch.distributions.Categorical(logits=fc8[batch_size:]).entropy().mean()
@@ -96,18 +108,19 @@ def alexnet_step(batch_size: int, tuned: bool) -> dict[str, float]:
         optimizer.zero_grad()
         (loss + _coral_and_mmd(fc7.float()) + _coral_and_mmd(fc8)).backward()
         optimizer.step()
+        loss.item()  # Waits for the device.
 
     step()
-    return {"seconds": seconds(step)}
+    return {"seconds": seconds(step, repeats)}
 
 
 def cold_run(source: str, target: str, tuned: bool) -> dict[str, float]:
     """Extraction and a linear head, without any adaptation."""
     paths = [sorted(Path(folder).rglob("*.jpg")) for folder in (source, target)]
     model = _trunk("resnet50", tuned)
-    xs, xt = (_extract(model, each, tuned) for each in paths)
+    xs, xt = (_extract(model, each, tuned).clone().to(DEVICE) for each in paths)
     names, indices = np.unique([path.parent.name for path in paths[0]], return_inverse=True)
-    labels, head = torch.from_numpy(indices), nn.Linear(xs.shape[1], len(names))
+    labels, head = torch.tensor(indices), nn.Linear(xs.shape[1], len(names))
     optimizer = torch.optim.SGD(head.parameters(), 0.01, 0.9)
     for rows in torch.randint(len(xs), (500, 128)):
         optimizer.zero_grad()
@@ -118,4 +131,6 @@ def cold_run(source: str, target: str, tuned: bool) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    if DEVICE == "cuda":
+        torch.set_default_device(DEVICE)
     answer(peak, features, alexnet_step, cold_run)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 CLASSES = 31
+WARM_UP = 2
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
