@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ class Classifier:
 
 
 def assemble(
-    tower: Tower, decision: Decision, backbone: Backbone, classes: Classes, target: Iterable[Entry] = ()
+    tower: Tower, decision: Decision, backbone: Backbone, classes: Classes, target: Sequence[Entry] = ()
 ) -> Classifier:
     """`target` holds the checked target images, whose range of values the classifier keeps."""
     resized = keras.Input((backbone.side, backbone.side, 3))
@@ -85,6 +85,7 @@ def assemble(
         "side": backbone.side,
         "crop": backbone.size,
         "pixel_ranges": shared_ranges(target),
+        "camera_ranges": [list(levels) for levels in sorted({entry.range for entry in target if entry.range})],
         "backbone": {"name": backbone.name, "weights": backbone.weights_id, "licence": backbone.licence()},
     }
     return Classifier(keras.Model(images, network(resize(images)), name="classifier"), metadata)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from da_keras.classifier.metadata import pixel_ranges
-from da_keras.data import collection
+from da_keras.data import collection, depth
 from da_keras.data.classes import Classes
-from da_keras.data.depth import Ranges
 from da_keras.data.entry import Entry, as_entries, shared_ranges
 from da_keras.data.picture import UnreadableImage
 from da_keras.data.unknown import known
@@ -62,7 +61,7 @@ class Runtime:
         return Classes(tuple(self.names[: self.metadata.get("class_count")]), self.metadata["class_numbers"])
 
     @property
-    def ranges(self) -> Ranges:
+    def ranges(self) -> depth.Ranges:
         return pixel_ranges(self.metadata)
 
     def predict(self, images: Any) -> Predictions:
@@ -82,8 +81,8 @@ class Runtime:
             try:
                 picture, ranges = entry.picture(self.metadata["side"]), {**shared_ranges([entry]), **self.ranges}
                 if not picture.white and picture.kind not in ranges:
-                    with lock:  # The target had no such images, so these are a domain with a range of its own.
-                        ranges = dict(own_ranges())
+                    with lock:  # These are a domain with a range of its own, or from one of several cameras.
+                        ranges = dict(depth.nearest(own_ranges(), self.metadata.get("camera_ranges", ())))
                 return entry, picture.render(ranges)
             except UnreadableImage as error:
                 return entry, error

@@ -11,7 +11,7 @@ from PIL import Image
 from da_keras.data import formats, tiff
 from da_keras.data.depth import Ranges
 from da_keras.data.formats import JPEG_SIGNATURE, PNG_SIGNATURE
-from da_keras.data.picture import Picture, UnreadableImage
+from da_keras.data.picture import MAX_BYTES, Picture, UnreadableImage
 from da_keras.errors import brief
 
 # Part of every cache key: raise it when the same file starts to give other pixels.
@@ -36,7 +36,7 @@ _HEADERS = {
     "HEIC": rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
     "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "PNM": rb"P[1-6f]\s+(#|\d+\s+\d)",
-    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "TIFF": rb"II[*+]\0(?!....CR)|MM\0[*+]",
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "JPEG XR": rb"II\xbc",
     "Photoshop": rb"8BPS\0",
@@ -53,7 +53,7 @@ _HEADERS = {
     "FITS": rb"SIMPLE  = ",
     "CZI": rb"ZISRAWFILE",
     "ND2": rb"\xda\xce\xbe\x0a",
-    "camera raw": rb"IIR[OS]|IIU\0|FUJIFILMCCD|....ftypcrx ",
+    "camera raw": rb"II\*\0....CR|IIR[OS]|IIU\0|FUJIFILMCCD|....ftypcrx ",
 }
 _READERS = {
     "PNG": formats.png,
@@ -89,15 +89,17 @@ def least_decoded_side(side: int) -> int:
 def read(file: str | os.PathLike[str] | bytes, side: int | None = None) -> Picture:
     """The first half of `decode`: the samples as they are stored."""
     try:
+        if not isinstance(file, bytes) and os.path.getsize(file) > MAX_BYTES:
+            raise UnreadableImage(f"larger than {MAX_BYTES // 10**9} GB")
         data = file if isinstance(file, bytes) else Path(file).read_bytes()
         name = _format(data)
         if name == "JPEG":
             return formats.jpeg(data, side and least_decoded_side(side))
         if name in _READERS:
             return _READERS[name](data)
-    except (MemoryError, UnreadableImage):
+    except UnreadableImage:
         raise
-    except Exception as error:  # The decoders report damage with many exception types.
+    except Exception as error:  # The decoders report damage with many exception types, MemoryError among them.
         raise UnreadableImage(getattr(error, "strerror", None) or brief(error) or repr(error)) from error
     if name:
         raise UnreadableImage(f"{name} files are not read; save it as PNG or TIFF")

@@ -4,9 +4,10 @@ One range serves a whole domain, since brightness may be the signal. Each type o
 """
 
 import collections
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,8 @@ MISFIT = 1.5
 # This share of a domain's images, at either end, has no say: a flash must not darken all the others.
 _STRAY_SHARE = 0.05
 _LEVELS_SAMPLED = 2**16
+# Programs mark a missing value with the largest number of its type.
+_NO_DATA = 1e30
 
 
 class Range(NamedTuple):
@@ -49,11 +52,11 @@ class Extent(NamedTuple):
 
 
 def measure(samples: np.ndarray, kind: str) -> Extent | None:
-    """The extent of `[H, W, C]`, without the values that are not finite. `None` if there is no other."""
+    """The extent of `[H, W, C]`, without missing values. `None` if there are no others."""
     values = samples.ravel()
     if samples.dtype.kind == "f":
-        samples = np.where(np.isfinite(samples), samples, np.nan)
-        values = values[np.isfinite(values)]
+        samples = np.where(np.abs(samples) < np.float32(_NO_DATA), samples, np.nan)
+        values = samples[~np.isnan(samples)]
     if not values.size:
         return None
     lows = highs = samples
@@ -97,6 +100,12 @@ def find(extents: Iterable[Extent | None]) -> dict[str, tuple[float, float]]:
     for extent in filter(None, extents):
         by_kind[extent.kind].append(extent)
     return {kind: _range(kind, group) for kind, group in by_kind.items()}
+
+
+def nearest(own: Ranges, known: Sequence[Sequence[Any]]) -> Ranges:
+    """Replaces each range by the closest of the `known` ones for its type, which are like `Range`."""
+    by_kind = {kind: [pair for name, *pair in known if name == kind] or [levels] for kind, levels in own.items()}
+    return {kind: min(pairs, key=functools.partial(math.dist, own[kind])) for kind, pairs in by_kind.items()}
 
 
 def misfit(mean: float, black: float, white: float) -> str:

@@ -11,6 +11,7 @@ from PIL import Image, ImageCms
 from da_keras.data import depth
 
 MAX_PIXELS = 250_000_000
+MAX_BYTES = 2 * 10**9
 # An object on a transparent ground whose mean level is at least this would vanish on white, and goes on black.
 PALE = 224
 # A PNG's gamma within this share of a screen's is taken as a screen's, as libpng does.
@@ -65,7 +66,8 @@ def _flatten(image: Image.Image, alpha: np.ndarray) -> Image.Image:
 def _opacity(alpha: np.ndarray) -> np.ndarray:
     if alpha.dtype == np.uint8:
         return alpha
-    return depth.to_eight_bits(alpha, 0, next((w for w in depth.WIDTHS if alpha.max() <= w), alpha.max()))
+    most = float(np.nan_to_num(alpha, posinf=0).max())
+    return depth.to_eight_bits(alpha, 0, next((width for width in depth.WIDTHS if most <= width), most))
 
 
 @dataclasses.dataclass
@@ -95,6 +97,8 @@ class Picture:
     premultiplied: bool = False
 
     def __post_init__(self) -> None:
+        if not self.samples.size or self.samples.shape[2] not in _MODES:
+            raise UnreadableImage(f"its samples have the shape {self.samples.shape}")
         self.kind = self.kind or self.samples.dtype.name
         # A profile describes the whole of the type's range.
         if self.white is None and (self.kind == "uint8" or (self.profile and self.kind == "uint16")):

@@ -96,6 +96,8 @@ def read(spec: str, places: Places) -> list[Entry]:
         return benchmarks.read_domain(family, domain, places.data_dir, places.cache / "downloads")
     builder = _builder(name, places)
     folder = places.cache / "tfds_images" / files.fingerprint([str(builder.data_dir), split])[:24]
+    if entries := _read_back(folder):  # This needs no lock, which a read-only cache would not give.
+        return entries
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if (entries := _read_back(folder)) is None:

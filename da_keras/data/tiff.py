@@ -9,7 +9,7 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from da_keras.data import formats
-from da_keras.data.picture import Picture, UnreadableImage, check_size
+from da_keras.data.picture import MAX_BYTES, Picture, UnreadableImage, check_size
 
 _COLOURS = {
     PHOTOMETRIC.MINISWHITE: 1,
@@ -35,17 +35,17 @@ def _largest(file: tifffile.TiffFile) -> tifffile.TiffPageSeries:
         raise UnreadableImage("camera raw files are not read; save it as PNG or TIFF")
     levels = [level for level in levels if level.keyframe.photometric != PHOTOMETRIC.MASK] or levels
     areas = [level.keyframe.imagelength * level.keyframe.imagewidth for level in levels]
-    series = levels[areas.index(max(areas))]
+    series, alike = levels[areas.index(max(areas))], areas.count(max(areas))
     sizes = dict(zip(series.axes, series.shape, strict=True))
-    planes = areas.count(max(areas)) * math.prod(
-        n for n, axis in zip(series.shape, series.axes, strict=True) if axis not in "YXCS"
-    )
+    planes = alike * math.prod(n for n, axis in zip(series.shape, series.axes, strict=True) if axis not in "YXCS")
     bands = sizes.get("C", 1) * sizes.get("S", 1)
-    shape = " x ".join(map(str, [areas.count(max(areas))] * (areas.count(max(areas)) > 1) + list(series.shape)))
+    shape = " x ".join(map(str, (alike, *series.shape) if alike > 1 else series.shape))
     grey = _COLOURS.get(series.keyframe.photometric) == 1
     if planes > 1 or bands > (3 if grey else _MAX_BANDS) or 1 < sizes.get("S", 1) < bands:
         raise UnreadableImage(f"a stack of planes or bands of shape {shape}; save one plane with one or three bands")
     check_size(max(areas))
+    if series.nbytes > MAX_BYTES:
+        raise UnreadableImage(f"larger than {MAX_BYTES // 10**9} GB when unpacked")
     return series
 
 
@@ -73,8 +73,6 @@ def _is_alpha(file: tifffile.TiffFile, page: tifffile.TiffPage, band: np.ndarray
 
 
 def read(data: bytes) -> Picture:
-    if data[8:10] == b"CR":
-        raise UnreadableImage("camera raw files are not read; save it as PNG or TIFF")
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         series = _largest(file)
         page = series.keyframe

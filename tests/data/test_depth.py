@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from da_keras import UserError
+from da_keras.classifier.runtime import Runtime
 from da_keras.data.collection import check, find_ranges
 from da_keras.data.decode import decode
 from da_keras.data.entry import Entry, as_entries, shared_ranges
@@ -30,6 +31,7 @@ COPIES = {
     "32 bits": lambda v: (v * 2**24).astype("u4"),
     "Python's integers": lambda v: v,
     "float": lambda v: ((v + NOISE) / 256).astype("f4"),
+    "missing values": lambda v: np.where(v > 0, v / 255, np.finfo("f4").min).astype("f4"),
     "float to 255": lambda v: v.astype("f4"),
     "kelvin": lambda v: 280 + (v + NOISE) / 10,
 }
@@ -72,6 +74,14 @@ def test_a_models_range_wins_and_is_in_the_key(tmp_path):
     assert shared_ranges([alone, kept]) == {}
     (plain,), _ = checked(pictures.RGB, tmp_path)
     assert plain.key == plain.digest
+
+
+def test_a_model_of_two_cameras_takes_the_closer_ones_range():
+    cameras = [["uint16", 0, 4095], ["uint16", 0, 65535]]
+    runtime = Runtime({"side": 16, "pixel_ranges": {}, "camera_ranges": cameras}, None)
+    for name, grey in (("12 bits", GREYS[3]), ("16 bits", GREYS[1])):
+        ((_, pixels),) = runtime.pictures(as_entries(COPIES[name](grey)))
+        np.testing.assert_allclose(pixels[..., 0], grey, atol=1)
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):
