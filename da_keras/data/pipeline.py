@@ -20,14 +20,14 @@ def interleave(
     """Pairs two unbatched data sets for `DomainAdapter.fit`. The result is endless, so pass `steps_per_epoch`.
 
     Args:
-        source: `(input, label)` pairs.
+        source: `(input, label)` or `(input, label, weight)`.
         target: inputs, or `(input, label)` pairs, whose labels are dropped.
         batch_size: examples per domain. A smaller domain repeats to fill the batch.
         seed: of the shuffling.
         shuffle_buffer: examples held for shuffling. Make it cover a data set that is sorted by class.
 
     Returns:
-        Batches of `((source_inputs, target_inputs), source_labels)`.
+        Batches of `((source_inputs, target_inputs), source_labels)`, with the weights last if there are any.
     """
     if isinstance(target.element_spec, tuple):
         target = target.map(lambda inputs, *labels: inputs)
@@ -36,7 +36,7 @@ def interleave(
         if dataset.cardinality() == 0:
             raise ValueError(f"The {role} data set is empty.")
         streams.append(dataset.shuffle(shuffle_buffer, 2 * seed + i).repeat().batch(batch_size, drop_remainder=True))
-    return tf.data.Dataset.zip(*streams).map(lambda s, t: ((s[0], t), s[1])).prefetch(tf.data.AUTOTUNE)
+    return tf.data.Dataset.zip(*streams).map(lambda s, t: ((s[0], t), *s[1:])).prefetch(tf.data.AUTOTUNE)
 
 
 class _Order:

@@ -66,7 +66,6 @@ class Learner:
                 new_layer_multiplier=multiplier,
                 classification_weight=classification_weight,
             )
-            model.build(model.tower.input_shape)
             layerwise = self.backbone.pretrained and self.backbone.preset.transformer
             optimizer = new_optimizer(recipe, rate, model.trainable_weights, layerwise)
             model.compile(optimizer, jit_compile=False, auto_scale_loss=False)

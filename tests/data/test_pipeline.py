@@ -16,6 +16,8 @@ def test_interleave_fills_both_batches_and_drops_target_labels():
         assert xs.shape == xt.shape == (4,)
         assert (xs == ys).all()
         assert (xt < 0).all()
+    _, ys, weights = next(iter(interleave(source.map(lambda x, y: (x, y, 2 * y)), target, 4)))
+    np.testing.assert_array_equal(weights, 2 * ys)
     with pytest.raises(ValueError, match="target data set is empty"):
         interleave(source, target.take(0), 4)
 
