@@ -27,6 +27,7 @@ _MAX_ROWS = 2000
 _NEIGHBOURS = 5
 # Images closer than this share of their camera's usual distance are frames of one scene.
 _SAME_SCENE = 0.3
+_MIN_SCENES = 100
 # The share of the reference's own images that counts as unusual.
 _RARE = 0.05
 # What each sign must exceed beyond doubt. A large batch would otherwise make an alarm of any trifle.
@@ -72,12 +73,15 @@ class Comparison:
 def _scenes(features: np.ndarray) -> np.ndarray:
     """One row of each run of nearly equal images. Beside such runs, any new scene would look far away."""
     distances = euclidean_distances(features - features.mean(axis=0))
-    close = distances <= _SAME_SCENE * np.median(distances)
-    kept = np.ones(len(features), bool)
-    for row in range(len(features)):
-        if kept[row]:
-            kept[row + 1 :] &= ~close[row, row + 1 :]
-    return np.flatnonzero(kept)
+    # A tight class is not one scene, so the reach shrinks until enough rows are left.
+    for reach in _SAME_SCENE * np.median(distances) * 0.8 ** np.arange(20):
+        kept = np.ones(len(features), bool)
+        for row in range(len(features)):
+            if kept[row]:
+                kept[row + 1 :] &= distances[row, row + 1 :] > reach
+        if kept.sum() >= _MIN_SCENES:
+            return np.flatnonzero(kept)
+    return np.arange(len(features))
 
 
 def _nearest(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,9 +107,8 @@ class Reference:
         parts = []
         for camera in range(len(counts)):
             rows = np.flatnonzero(cameras == camera)
-            rows = rows[sample(len(rows), max(_MAX_ROWS // len(counts), 2 * MIN_IMAGES), seed)]
-            scenes = _scenes(np.asarray(features[rows], np.float32))
-            parts.append(rows[scenes] if len(scenes) >= MIN_IMAGES else rows)
+            rows = rows[sample(len(rows), max(_MAX_ROWS // len(counts), _MIN_SCENES), seed)]
+            parts.append(rows[_scenes(np.asarray(features[rows], np.float32))])
         rows = np.concatenate(parts)
         return cls(np.asarray(features[rows], np.float32), cameras[rows], counts)
 
@@ -160,7 +163,7 @@ class Reference:
         return Sign(float(value), float(limit))
 
     def compare(self, features: np.ndarray) -> Comparison:
-        """Judges the trunk's features of distinct new images."""
+        """Judges the trunk's features of new images."""
         if len(self.features) < MIN_IMAGES:
             raise UserError(
                 f"The model was adapted to {len(self.features)} images, and it takes {MIN_IMAGES} to tell drift. "
