@@ -12,12 +12,27 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - run: .ci/run
+          python-version: ${{ matrix.python }}
+      - run: .ci/run ${{ matrix.python }}
+
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - name: The lower bounds work
+        run: scripts/check_wheel 3.13 --resolution lowest-direct
 
   serve:
     runs-on: ubuntu-latest
