@@ -19,7 +19,6 @@ _BLOCK = 4096
 _ROWS_PER_PROTOTYPE = 6
 _REACH = 1.25
 _BLANK_MARGIN = 1.25
-_BLANK_NEARNESS = 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,16 +70,6 @@ def _prototypes(points: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, n
     distances = _distances(points, means)
     distances[np.arange(len(points)), groups] *= np.square(sizes / np.maximum(sizes - 1, 1e-3))
     return means, distances.min(axis=1)
-
-
-def blank_rows(seen: Observations) -> np.ndarray:
-    """Whether each target image is far nearer to a picture of nothing than to any source image."""
-    if seen.blanks is None:
-        return np.zeros(len(seen.target), bool)
-    source, blanks = _points(seen.source[sample(len(seen.source), _ROWS, seen.seed)]), _points(seen.blanks)
-    blocks = (_points(seen.target[i : i + _BLOCK]) for i in range(0, len(seen.target), _BLOCK))
-    ratios = [_distances(block, blanks).min(axis=1) / _distances(block, source).min(axis=1) for block in blocks]
-    return np.concatenate(ratios) < _BLANK_NEARNESS
 
 
 def _handicaps(outer: np.ndarray, points: np.ndarray, inside: np.ndarray, spared: int) -> np.ndarray:

@@ -4,14 +4,20 @@ import numpy as np
 from scipy.special import softmax
 
 from da_keras.data.sampling import sample
-from da_keras.selection import boundary, choice
+from da_keras.selection import choice, claims, novelty
 from da_keras.selection.observations import Observations, Study
 
 MAX_TARGET_ROWS = 20_000
 
 
 def _known(seen: Observations) -> np.ndarray:
-    known = ~boundary.blank_rows(seen)
+    """Each camera is judged alone, or the one least like the source would seem to show no class at all."""
+    known = np.ones(len(seen.target), bool)
+    for camera in np.unique(seen.cameras):
+        rows = np.flatnonzero(seen.cameras == camera)
+        known[rows] = ~novelty.outliers(seen.of_target(rows))
+        rows = rows[known[rows]]
+        known[rows] = ~claims.unclaimed(seen.of_target(rows))
     return known | ~known.any()
 
 
