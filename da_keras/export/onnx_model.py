@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,25 @@ from onnx import TensorProto, helper, numpy_helper
 from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
 from da_keras.features import onnx_graph
+
+
+def _save(model: onnx.ModelProto, path: Path) -> None:
+    """Like `onnx.save`, which holds two more copies of the weights, but a tensor at a time. It empties `model`."""
+    graph = model.graph
+    tensors = list(graph.initializer)
+    graph.ClearField("initializer")
+    model.ClearField("graph")
+
+    def pieces() -> Iterator[bytes]:
+        """Protocol buffers that follow one another read as one."""
+        yield graph.SerializeToString()
+        yield from (onnx.GraphProto(initializer=[tensor]).SerializeToString() for tensor in tensors)
+
+    with path.open("wb") as file:
+        # The graph is field 7, of a length that is written as the value of any number field is.
+        length = onnx.ModelProto(ir_version=sum(map(len, pieces()))).SerializeToString()[1:]
+        file.write(model.SerializeToString() + bytes([7 << 3 | 2]) + length)
+        file.writelines(pieces())
 
 
 def write(classifier: Classifier, path: Path) -> None:
@@ -48,7 +67,7 @@ def write(classifier: Classifier, path: Path) -> None:
     graph.output.append(helper.make_tensor_value_info("known", TensorProto.FLOAT, ["N"]))
     properties = {"class_names": classifier.class_names, METADATA: classifier.metadata}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
-    onnx.save(model, path)
+    _save(model, path)
 
 
 def _products_with_weights(source: Path) -> list[str]:
