@@ -107,7 +107,7 @@ def assess(
         "spot_check": _spot_check(outcome, checked),
         "changed_labels": percent(verdict.changed(outcome.probabilities, outcome.baseline)),
         "mean_confidence": percent(outcome.probabilities.max(axis=1)),
-        "unknown_share": percent(outcome.probabilities.argmax(axis=1) == outcome.unknown),
+        "unknown_share": verdict.unknown_share(outcome),
         "thresholds": exhibits.thresholds(),
         "labels": labels,
         "cameras": by_camera,

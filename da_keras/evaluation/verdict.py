@@ -16,6 +16,7 @@ RED_BELOW = 50
 GREEN_FROM = 80
 ENOUGH_IMAGES = 20
 _FEW_CHANGES = 1
+_MOSTLY_UNKNOWN = 75
 _AGAIN = "save the file, and run the same command with --labels=<that file>."
 
 
@@ -25,6 +26,10 @@ def changed(after: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 def percent(values: np.ndarray) -> float:
     return 100 * float(values.mean())
+
+
+def unknown_share(outcome: "Outcome") -> float:
+    return percent(outcome.probabilities.argmax(axis=1) == outcome.unknown)
 
 
 def baseline_name(outcome: "Outcome") -> str:
@@ -53,9 +58,13 @@ class Standing:
         own, images, estimate = truth.own.once(), int(truth.fair.sum()), outcome.decision
         sample = spot_check if len(spot_check.rows) and len(own.rows) < images else own
         count, correct = len(sample.rows), sample.correct(outcome.probabilities)
+        alarms, unknown = list(estimate["alarms"]), unknown_share(outcome)
+        if unknown > _MOSTLY_UNKNOWN:
+            alarms.append(f"{unknown:.0f}% of the images fit none of the classes.")
         if not count:
+            scope = f" It is for the {100 - unknown:.0f}% of images that get a class." if unknown > _FEW_CHANGES else ""
             accuracy, ends = estimate["expected_accuracy"], estimate["expected_range"]
-            return cls(accuracy, ends, estimate["basis"], estimate["alarms"], sample, thin=True)
+            return cls(accuracy, ends, estimate["basis"] + scope, alarms, sample, thin=True)
         found = scoring.measure(correct)
         least, basis = found["interval"][0], f"Measured on your spot check of {count} random images."
         if sample is own:
@@ -63,7 +72,7 @@ class Standing:
         if sample is own and count < images:
             least = 100 * correct.sum() / images
             basis += f" The other {images - count} have none, and may differ."
-        alarms = estimate["alarms"] if least < RED_BELOW else []
+        alarms = alarms if least < RED_BELOW else []
         basis += " The range is a 95% interval."
         return cls(found["accuracy"], found["interval"], basis, alarms, sample, count < min(ENOUGH_IMAGES, images // 3))
 
@@ -82,6 +91,9 @@ def verdict(outcome: "Outcome", sample: Sample, convincing: bool) -> tuple[str, 
         return found["outcome"].capitalize(), found["summary"].partition(". ")[2]
     if share <= _FEW_CHANGES:
         return "No real change", f"Adapting changed {share:.1f}% of the labels, so it cannot have done much either way."
+    if (unknown := unknown_share(outcome)) > _FEW_CHANGES:  # Each of these may have been right before.
+        grounds = f"only labels can show whether the {unknown:.0f}% called unknown are so"
+        return "Cannot tell", f"Adapting changed {share:.0f}% of the labels, and {grounds}."
     if convincing:
         return "Probably better", f"Adapting changed {share:.0f}% of the labels, with good support in the images."
     return "Cannot tell", f"Adapting changed {share:.0f}% of the labels, and nothing shows that they improved."

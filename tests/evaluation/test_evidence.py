@@ -35,6 +35,15 @@ def test_verdicts(changed, settings, start):
     assert Case(some(changed), **settings).metrics()["verdict"].startswith(start)
 
 
+def test_answers_of_unknown_are_not_taken_on_trust():
+    def found(unknown):
+        return Case([2] * unknown + [1] * (100 - unknown), record={"convincing": True}, decision=SURE).metrics()
+
+    assert found(1)["verdict"].startswith("Probably better") and found(5)["verdict"].startswith("Cannot tell")
+    assert "the 95% of images that get a class" in found(5)["basis"]
+    assert (found(5)["colour"], found(90)["colour"]) == ("green", "red")
+
+
 def test_what_auto_found_says_nothing_of_another_method():
     assert Case(some(30), record={"convincing": True}).metrics(method="mde")["verdict"].startswith("Cannot tell")
 
