@@ -107,9 +107,12 @@ class Backbone:
         }
         return recipe if self.pretrained else {**recipe, "keras": keras.__version__}
 
+    @property
+    def has_pinned_weights(self) -> bool:
+        return bool(self.preset.download and self.weights_id == self.preset.download.sha256)
+
     def licence(self) -> str | None:
-        known = self.preset.download and self.weights_id == self.preset.download.sha256
-        return self.preset.licence if known else None
+        return self.preset.licence if self.has_pinned_weights else None
 
     @functools.cached_property
     def checkpoint(self) -> Path:

@@ -38,6 +38,7 @@ class Preset:
         finetune_rate: the default learning rate of its pretrained layers under `--finetune`.
         transformer: whether its layers are named `embeddings`, `<block>-<part>`, and after the blocks anything else.
         text: the text tower that the checkpoint also holds, if any.
+        int8: whether its pinned checkpoint is known to keep its accuracy with int8 products.
     """
 
     build: Callable[[keras.KerasTensor], keras.KerasTensor]
@@ -54,6 +55,7 @@ class Preset:
     finetune_rate: float = 1e-4
     transformer: bool = False
     text: TextTower | None = None
+    int8: bool = False
 
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licence: str) -> Preset:
@@ -84,6 +86,7 @@ PRESETS: dict[str, Preset] = {
         mean=(127.5, 127.5, 127.5),
         std=(127.5, 127.5, 127.5),
         text=TextTower(_siglip2("cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322", TOKENIZER)),
+        int8=True,
     ),
     "dinov2_small": _dinov2(
         384,

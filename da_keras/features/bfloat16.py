@@ -8,7 +8,6 @@ import collections
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,14 +15,15 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from da_keras.features import precision
+
 # Their `call` keeps the precision of its input, which `__call__` would widen.
 _UNCAST = (layers.Add, layers.MaxPooling2D, layers.ReLU, layers.Reshape, layers.ZeroPadding2D)
 
 
 def supported() -> bool:
     """Whether TensorFlow computes in bfloat16 on this processor. Emulating it is far slower than float32."""
-    cpuinfo = Path("/proc/cpuinfo")
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and precision.cpu_has("avx512_bf16")
 
 
 def _weights(layer: keras.Layer, norm: keras.Layer | None) -> tuple[np.ndarray, np.ndarray]:

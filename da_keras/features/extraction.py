@@ -17,7 +17,7 @@ from da_keras.data.entry import Entry
 from da_keras.features import bfloat16, onnx_graph, precision, transformer_graph, winograd
 from da_keras.progress import log, threaded
 
-# The engines whose features are float32's to within rounding. The others are "bfloat16" and a GPU's Keras policy.
+# The engines that compute in float32. The others are "int8", "bfloat16" and a GPU's Keras policy.
 EXACT = ("onnxruntime", "tensorflow-cpu", "tensorflow-gpu")
 
 _CPU_BATCH = 8
@@ -37,7 +37,12 @@ def choose_engine(backbone: Backbone, exact: bool) -> str:
     # Converting takes a while, which pays only for a trunk that later runs use again. A user's may not convert.
     if not (backbone.pretrained and backbone.preset.convert):
         return "tensorflow-cpu"
-    return "bfloat16" if bfloat16.supported() and not exact else "onnxruntime"
+    if exact:
+        return "onnxruntime"
+    # Without VNNI, int8 saves little once the close calls have been read again.
+    if backbone.preset.int8 and backbone.has_pinned_weights and precision.cpu_has("_vnni"):
+        return "int8"
+    return "bfloat16" if bfloat16.supported() else "onnxruntime"
 
 
 def engine_for_few(backbone: Backbone) -> str:
@@ -56,9 +61,9 @@ def _crop(entry: Entry, backbone: Backbone) -> np.ndarray:
     return rows.resize(entry.pixels(backbone.side), backbone.side)[inner, inner]
 
 
-def _session(backbone: Backbone) -> onnxruntime.InferenceSession:
+def _session(backbone: Backbone, int8: bool) -> onnxruntime.InferenceSession:
     if isinstance(backbone.preset.build, Transformer):
-        return transformer_graph.open_session(backbone.preset.build, backbone.frozen_trunk)
+        return transformer_graph.open_session(backbone.preset.build, backbone.frozen_trunk, int8)
     cache = Cache(backbone.cache, "graphs", backbone.recipe())
     graph = cache.get("trunk")
     if graph is None:
@@ -110,8 +115,8 @@ def _in_batches(backbone: Backbone, trunk: keras.Model) -> Extractor:
 
 
 def extractor(backbone: Backbone, engine: str) -> Extractor:
-    if engine == "onnxruntime":
-        session = _session(backbone)
+    if engine in ("onnxruntime", "int8"):
+        session = _session(backbone, engine == "int8")
         return _one_by_one(backbone, lambda image: session.run(None, {"x": image[None]})[0][0])
     trunk = backbone.frozen_trunk
     if engine == "bfloat16":

@@ -1,26 +1,38 @@
 """A vision transformer as an ONNX graph for one image, written directly.
 
-That takes a moment where converting the Keras model takes half a minute, and gives onnxruntime its fused operators.
+That is far quicker than converting the Keras model, and can use onnxruntime's own operators.
 """
 
+import math
 from typing import Any
 
 import keras
 import numpy as np
 import onnxruntime
+import scipy.linalg
 from onnx import TensorProto, helper, numpy_helper
 
 from da_keras.backbones.transformer import TANH_GELU, Transformer
 from da_keras.features import onnx_graph
 
 _OPSET, _IR_VERSION = 20, 9
+_ONNXRUNTIME = "com.microsoft"
+_ROTATED_TOGETHER = 64
+_TINY = np.float32(1e-12)
+
+
+def _rotation(size: int) -> np.ndarray:
+    """An orthogonal matrix whose entries are all of one size."""
+    signs = np.random.default_rng(0).choice([-1, 1], (size, 1))
+    return (signs * scipy.linalg.hadamard(size) / size**0.5).astype(np.float32)
 
 
 class _Writer:
     """Collects the nodes. A value is the name of a node's output, and tokens are rows of a matrix."""
 
-    def __init__(self, architecture: Transformer, trunk: keras.Model) -> None:
-        self.architecture, self.trunk = architecture, trunk
+    def __init__(self, architecture: Transformer, trunk: keras.Model, int8: bool) -> None:
+        self.architecture, self.trunk, self.int8 = architecture, trunk, int8
+        self.rotated: dict[str, tuple[str, str]] = {}
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         # Kept outside the graph, which is copied several times on its way into a session.
@@ -47,7 +59,28 @@ class _Writer:
         return self.trunk.get_layer(layer).get_weights()
 
     def dense(self, x: str, layer: str, scale: Any = None) -> str:
-        return self.op("Gemm", x, *(w if scale is None else w * scale for w in self.weights(layer)))
+        kernel, bias = (*(w if scale is None else w * scale for w in self.weights(layer)), "")[:2]
+        if self.int8 and layer[0].isdigit():
+            return self.rounded_product(x, kernel, bias)
+        return self.op("Gemm", x, kernel, bias)
+
+    def rounded_product(self, x: str, kernel: np.ndarray, bias: Any) -> str:
+        """In int8, with a scale for each token and each column of the kernel.
+
+        A few channels are far larger than the rest, and would leave those no levels. Rotating both factors spreads
+        them over their neighbours, and leaves the product as it was (Ashkboos et al., 2024).
+        """
+        rotation = _rotation(math.gcd(len(kernel), _ROTATED_TOGETHER))
+        kernel = (rotation.T @ kernel.reshape(-1, len(rotation), kernel.shape[1])).reshape(kernel.shape)
+        steps = np.abs(kernel).max(axis=0).clip(_TINY) / 127
+        if x not in self.rotated:
+            y = self.op("MatMul", self.op("Reshape", x, [-1, len(rotation)]), rotation)
+            y = self.op("Reshape", y, [-1, len(kernel)])
+            largest = self.op("Max", self.op("ReduceMax", self.op("Abs", y), [1]), _TINY)
+            self.rotated[x] = self.op("Div", y, largest), largest
+        y, largest = self.rotated[x]
+        y = self.op("DynamicQuantizeMatMul", y, np.rint(kernel / steps).astype(np.int8), steps, domain=_ONNXRUNTIME)
+        return self.op("Add", self.op("Mul", y, largest), bias)
 
     def norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, *self.weights(layer), epsilon=self.architecture.epsilon)
@@ -98,11 +131,15 @@ class _Writer:
         return self.pool(self.norm(x, "layernorm"))
 
 
-def open_session(architecture: Transformer, trunk: keras.Model) -> onnxruntime.InferenceSession:
-    """A session on one thread, from `x`, one image `[1, S, S, 3]` in 0..255, to the trunk's features `[1, D]`."""
-    writer = _Writer(architecture, trunk)
+def open_session(architecture: Transformer, trunk: keras.Model, int8: bool = False) -> onnxruntime.InferenceSession:
+    """A session on one thread, from `x`, one image `[1, S, S, 3]` in 0..255, to the trunk's features `[1, D]`.
+
+    With `int8`, the blocks' products with their kernels are rounded.
+    """
+    writer = _Writer(architecture, trunk, int8)
     output = helper.make_tensor_value_info(writer.features("x"), TensorProto.FLOAT, None)
     image = helper.make_tensor_value_info("x", TensorProto.FLOAT, (1, *trunk.input_shape[1:]))
     graph = helper.make_graph(writer.nodes, "trunk", [image], [output], writer.initializers)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_ONNXRUNTIME, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     return onnx_graph.open_session(model.SerializeToString(), threads=1, weights=writer.kernels)
