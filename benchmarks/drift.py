@@ -94,7 +94,7 @@ def main() -> None:
         entries[name] = collection.check(found, name, config.places).unlabelled
         features[name] = reader.rows(entries[name], name)
     print(f"| Reference | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
-    total = collections.defaultdict(list)
+    total: dict[str, list[bool]] = collections.defaultdict(list)
     for name in (name for name in values.domains if name != "catalogue"):  # It has one image of each class.
         group = next(group for group in SETS if FOLDERS[name] in group)
         others = [features[other] for other in values.domains if other != name and FOLDERS[other] in group]

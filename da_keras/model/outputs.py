@@ -20,7 +20,8 @@ def _not_logits(activation: str) -> ValueError:
 
 def with_features(tower: keras.Model) -> keras.Model:
     """Gives a tower that returns logits alone a second output: its layer `fc7`, or the input of its last layer."""
-    if len(inputs := getattr(tower, "inputs", None) or ()) > 1:
+    inputs: Any = getattr(tower, "inputs", None) or ()
+    if len(inputs) > 1:
         raise ValueError(f"The tower must have one input, not {len(inputs)}.")
     outputs = getattr(tower, "outputs", None)
     if outputs is None or len(outputs) != 1:

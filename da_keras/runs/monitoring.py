@@ -127,7 +127,7 @@ def _summary(found: Comparison, changes: Sequence[dict[str, Any]], unreadable: i
 def _findings(reference: Reference, seen: Observed, names: Sequence[str]) -> tuple[dict[str, Any], list[Entry]]:
     """What the JSON file says about the images, and the most unusual ones."""
     found, labels = reference.compare(seen.features), seen.probabilities.argmax(axis=1)
-    shares = [
+    shares: list[dict[str, Any]] = [
         {"label": name, "before": float(before), "now": float(now), "changed": bool(changed)}
         for name, before, now, changed in zip(names, *reference.shares(labels, found.cameras), strict=True)
     ]
