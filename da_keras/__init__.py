@@ -10,6 +10,7 @@ __version__ = "0.4.0"
 
 _HOMES = {
     "adapt": "runs.job",
+    "AdaptiveClassifier": "runs.estimator",
     "DomainAdapter": "model",
     "interleave": "data.pipeline",
     "load_classifier": "classifier.model",

@@ -1,4 +1,4 @@
-"""Runs one of the paper's benchmarks for several methods and seeds, and writes its tables. It resumes.
+"""Runs the field pairs or a benchmark of the paper for several methods and seeds, and writes tables. It resumes.
 
 python -m da_keras.benchmark --flagfile=flags/office31.cfg --data_dir=data/
 """
@@ -12,13 +12,26 @@ from da_keras.errors import UserError
 from da_keras.runs import cli
 from da_keras.runs.config import Config
 
-_PER_RUN = ("source", "target", "run_dir", "method", "seed", "export", "int8", "report", "top_folders_are_classes")
+_PER_RUN = (
+    "classes",
+    "labels",
+    "student",
+    "source",
+    "target",
+    "run_dir",
+    "method",
+    "seed",
+    "export",
+    "int8",
+    "report",
+    "top_folders_are_classes",
+)
 
 
 def define_flags() -> None:
-    flags.DEFINE_string("dataset", "office31", "office31, office_home or office_caltech10.")
+    flags.DEFINE_string("dataset", "office31", "field, office31, office_home or office_caltech10.")
     flags.DEFINE_list("tasks", [], "Tasks such as A-W. Default: all.")
-    flags.DEFINE_list("methods", ["source_only", "mde", "auto"], "Values of train's --method.")
+    flags.DEFINE_list("methods", ["source_only", "mde", "auto"], "Values of train's --method, and names for --classes.")
     flags.DEFINE_list("seeds", ["0", "1", "2"], "One run for each.")
     flags.DEFINE_string("output_dir", "", "For results and tables. Default: runs/<dataset>_<backbone>.")
     cli.define_flags(*(field.name for field in dataclasses.fields(Config) if field.name not in _PER_RUN))
@@ -33,7 +46,7 @@ def main() -> None:
     from da_keras.runs.suite import runner, tables
     from da_keras.training import devices
 
-    folder = Path(values.output_dir or f"runs/{values.dataset}_{config.backbone}").expanduser()
+    folder = Path(values.output_dir or f"runs/{values.dataset}_{Path(config.backbone).name}").expanduser()
     methods, seeds = list(dict.fromkeys(values.methods)), sorted(set(map(int, values.seeds)))
     results = runner.run(config, values.dataset, values.tasks, methods, seeds, folder)
     if devices.discover().is_chief:

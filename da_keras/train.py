@@ -12,13 +12,17 @@ def main() -> None:
     cli.start_tensorflow()
     from da_keras.runs import job
 
-    metrics = job.adapt(**{"source": None, **cli.given_flags()})
+    metrics = job.adapt(**cli.given_flags())
     if metrics is None:
         return
     if metrics["target_accuracy"] is not None:
         print(f"Target accuracy, {metrics['baseline']}: {metrics['source_only_target_accuracy']:.1f}%")
         print(f"Target accuracy, {metrics['method']}: {metrics['target_accuracy']:.1f}%")
     print(f"Verdict: {metrics['verdict']}")
+    low, high = metrics.get("accuracy_range", (None, None))
+    if low is not None:  # A run of format 1 has none.
+        print(f"{'Measured' if metrics['measured'] else 'Expected'} accuracy: {low:.0f}% to {high:.0f}%")
+        print(*(f"Warning: {alarm}" for alarm in metrics["alarms"]), f"Next: {metrics['next_step']}", sep="\n")
     print(f"Results are in {config.run_dir}")
 
 

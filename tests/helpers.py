@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 import da_keras
+from da_keras import files
 
 ROOT = Path(__file__).parents[1]
 # Names that a spreadsheet or a browser would run, and one outside ASCII.
@@ -25,6 +26,9 @@ TINY = {
     "export": "",
     "report": False,
 }
+
+
+FROZEN = {**TINY, "method": "auto", "finetune": False, "steps": 60}
 
 
 def draw_domain(root, seed, classes=CLASSES, count=8, dim=False):
@@ -124,3 +128,14 @@ def reply(handler, body, status=200, length=None):
     handler.send_header("Content-Length", str(len(body) if length is None else length))
     handler.end_headers()
     handler.wfile.write(body)
+
+
+def predictions(run_dir):
+    return {row["path"]: row for row in files.read_csv(run_dir / "predictions.csv")}
+
+
+def fill_in(table, to, count=None, label=lambda path: Path(path).parent.name):
+    """Plays the user: labels the first rows of a table by their folders, and saves it. Returns those paths."""
+    paths = [row["path"] for row in files.read_csv(table)]
+    files.write_csv(to, ("path", "label"), [(path, label(path) if path in paths[:count] else "") for path in paths])
+    return paths[:count]

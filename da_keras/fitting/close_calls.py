@@ -4,6 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from da_keras.fitting.sight import Sight
+from da_keras.selection.decision import Decision
+from da_keras.selection.observations import Observations
+from da_keras.training.tower import Tower
+
 _AT_ONCE = 32
 
 
@@ -32,3 +37,19 @@ def settle(
             largest_change, np.abs(_margins(predict(exact[-1]), top_two[close]) - margins[close]).max()
         )
     return order[: sum(map(len, exact))], np.concatenate(exact)
+
+
+def answers(sight: Sight, tower: Tower, decision: Decision, seen: Observations) -> tuple[np.ndarray, ...]:
+    """The classifier's probabilities for the target, and the rows and features that were read again for them."""
+    probabilities = decision.probabilities(seen.target, seen.logits)
+    if tower.trunk or not sight.reader.is_rounded:
+        return probabilities, np.zeros(0, int), seen.target[:0]
+
+    def predict(features: np.ndarray) -> np.ndarray:
+        return decision.probabilities(features, tower.outputs(features))
+
+    images = sight.problem.target.images
+    rows, exact = settle(seen.target, predict, lambda rows: sight.reader.exact_rows([images[i] for i in rows]))
+    sight.reader.release()
+    probabilities[rows] = predict(exact)
+    return probabilities, rows, exact

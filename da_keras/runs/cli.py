@@ -59,6 +59,7 @@ def start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # Lets the bfloat16 engine's session have one thread.
     screen = os.dup(2)
     try:
         if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0":
@@ -72,6 +73,9 @@ def start_tensorflow() -> None:
         os.close(screen)
     for name in ("tensorflow", "absl", "matplotlib"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    from da_keras.training import devices
+
+    devices.prepare_gpus()
 
 
 def _parse() -> None:

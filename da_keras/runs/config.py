@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from da_keras.backbones import NO_WEIGHTS
+from da_keras.backbones import NO_WEIGHTS, anchored
 from da_keras.data.places import TFDS_PREFIX, Places, default_cache
 from da_keras.errors import UserError, check_choice
 
 EXPORT_FORMATS = ("saved_model", "onnx", "tflite")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 REPEATABLE = ("source", "target")
-_SINGLE_PATHS = ("run_dir", "weights", "cache_dir", "data_dir")
+_SINGLE_PATHS = ("run_dir", "labels", "weights", "cache_dir", "data_dir")
 
 
 def _setting(default: Any, help: str, *, shapes_model: bool = True) -> Any:
@@ -25,14 +25,20 @@ class Config:
     """`None` means a default that depends on other settings; `Plan` fills it in."""
 
     # Data and weights are compared by content when a run resumes, so their paths may change.
-    source: tuple[str, ...] = _setting((), "Labelled images: a folder, a list file or tfds:<name>.", shapes_model=False)
-    target: tuple[str, ...] = _setting(
-        (), "Images from where the model will run, in the same forms.", shapes_model=False
+    source: tuple[str, ...] = _setting(
+        (), "Labelled images: a folder, a list, tfds:<name> or a run. Repeatable.", shapes_model=False
     )
+    target: tuple[str, ...] = _setting(
+        (), "Images from where the model will run, in the same forms. Repeatable.", shapes_model=False
+    )
+    classes: str = _setting("", "In place of --source: class names as a,b,c or a text file.", shapes_model=False)
+    labels: str = _setting("", "A CSV file of path,label for some target images, to learn from.", shapes_model=False)
     run_dir: str = _setting("", "Where results go. The same command on it resumes.", shapes_model=False)
     method: str = _setting("auto", "auto, mde, source_only, coral, dan, dann, rtn, drcn, dah, tca, gfk or mcc.")
     backbone: str = _setting(
-        "dinov2_small", "dinov2_small, dinov2_base, resnet18, resnet50, vgg16, alexnet or small_cnn."
+        "siglip2_base",
+        "siglip2_base, dinov2_small, dinov2_base, mobilenet_v2, resnet18, resnet50, vgg16, alexnet, small_cnn, "
+        "hf:<repository> or <file>.keras.",
     )
     finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
     unknown: str = _setting("auto", "Whether an image can be labelled unknown: auto or never.")
@@ -40,6 +46,7 @@ class Config:
     export: tuple[str, ...] = _setting(
         EXPORT_FORMATS[:2], "Any of saved_model, onnx and tflite, or empty.", shapes_model=False
     )
+    student: str | None = _setting(None, "Export this small backbone, taught by the adapted one.", shapes_model=False)
     int8: bool = _setting(False, "Also export the ONNX and LiteRT models in int8.", shapes_model=False)
     report: bool = _setting(True, "Write report.html.", shapes_model=False)
     steps: int | None = _setting(None, "Training steps. Default: by backbone and size of the data.")
@@ -61,7 +68,7 @@ class Config:
     momentum: float = _setting(0.9, "Momentum of SGD.")
     weight_decay: float = _setting(5e-4, "Added to the gradient, as in Caffe.")
     dropout: float = _setting(0.5, "Dropout rate in the head.")
-    coral_weight: float = _setting(3.0, "Weight of CORAL in mde and coral.")
+    coral_weight: float | None = _setting(None, "Weight of CORAL in mde and coral. Default: 3, or by backbone.")
     mmd_weight: float = _setting(3.0, "Weight of MMD in mde, dan, rtn and dah.")
     entropy_weight: float = _setting(0.2, "Weight of the target's entropy in mde and rtn.")
     align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
@@ -79,7 +86,9 @@ class Config:
             specs = getattr(self, name) or ()
             specs = [specs] if isinstance(specs, str | os.PathLike) else specs
             object.__setattr__(self, name, tuple(dict.fromkeys(os.path.expanduser(spec) for spec in specs if spec)))
-        for name in _SINGLE_PATHS:
+        if not isinstance(self.classes, str | os.PathLike):
+            object.__setattr__(self, "classes", ",".join(self.classes))
+        for name in (*_SINGLE_PATHS, "classes"):
             object.__setattr__(self, name, os.path.expanduser(getattr(self, name) or ""))
         for name, allowed in (("export", EXPORT_FORMATS), ("align_layers", ("fc7", "fc8"))):
             values = getattr(self, name)
@@ -111,11 +120,13 @@ class Config:
 
     def check_paths(self, required: tuple[str, ...] = ("source", "target", "run_dir")) -> None:
         """Reports a missing or mistaken path. It is quick, so commands call it before anything else."""
+        if self.source and self.classes:
+            raise UserError("--classes takes the place of --source. Pass one of them.")
         for name in required:
-            if not getattr(self, name):
-                raise UserError(f"--{name} is required.")
+            if not getattr(self, name) and not (name == "source" and self.classes):
+                raise UserError(f"--{name} is required{', or else --classes' if name == 'source' else ''}.")
         repeated = [(name, spec) for name in REPEATABLE for spec in getattr(self, name)]
-        for name, value in (*repeated, ("weights", self.weights), ("data_dir", self.data_dir)):
+        for name, value in (*repeated, ("labels", self.labels), ("weights", self.weights), ("data_dir", self.data_dir)):
             if _is_path(name, value) and not os.path.exists(value):
                 raise UserError(f"--{name}: {value} does not exist.")
         for name, path in (("run_dir", Path(self.run_dir)), ("cache_dir", self.places.cache)):
@@ -133,6 +144,9 @@ class Config:
 
         paths: dict[str, Any] = {name: absolute(name, getattr(self, name)) for name in _SINGLE_PATHS}
         paths |= {name: [absolute(name, spec) for spec in getattr(self, name)] for name in REPEATABLE}
+        paths |= {"backbone": anchored(self.backbone), "student": self.student and anchored(self.student)}
+        if os.path.isfile(self.classes):
+            paths["classes"] = os.path.abspath(self.classes)
         return dataclasses.replace(self, **paths)
 
     def flagfile(self) -> str:

@@ -1,30 +1,35 @@
-"""The whole job: check the data, train, write the run directory, export."""
+"""The whole job: check the data, fit once, learn from any labels, write the run directory, export."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from da_keras import files
-from da_keras.classifier.model import Classifier, assemble
-from da_keras.data.problem import Problem
-from da_keras.evaluation.evidence import Results
+from da_keras.data.problem import NO_LABEL
+from da_keras.fitting import storage, strays
 from da_keras.fitting.fit import fit
 from da_keras.fitting.fitted import Fitted
+from da_keras.fitting.labels import learn
 from da_keras.fitting.sight import Sight
 from da_keras.progress import log
-from da_keras.runs import exporting
+from da_keras.runs import answers, earlier
 from da_keras.runs.config import Config
 from da_keras.runs.directory import RunDirectory
 from da_keras.runs.intake import Intake
 from da_keras.runs.plan import Plan
+from da_keras.runs.results import Results
 from da_keras.training import devices
+from da_keras.training.recipe import Recipe
 from da_keras.training.trainer import Trainer
 
 
-def adapt(source: Any, target: Any, run_dir: str | Path, **settings: Any) -> dict[str, Any] | None:
-    """Does what `python -m da_keras.train` does, with its flags as keywords.
+def adapt(source: Any = None, target: Any = None, run_dir: str | Path = "", **settings: Any) -> dict[str, Any] | None:
+    """Does what `python -m da_keras.train` does, with its flags as keywords. A list stands for a repeated flag.
 
     Returns:
         The content of `metrics.json`; `None` on a worker that is not the chief.
@@ -33,13 +38,15 @@ def adapt(source: Any, target: Any, run_dir: str | Path, **settings: Any) -> dic
         UserError: for anything that the command would report in one line.
     """
     given = {"source": source, "target": target, "run_dir": os.fspath(run_dir), **settings}
-    Config(**given).check_paths()
-    directory, cluster = RunDirectory(Config(**given).run_dir), devices.discover()
-    directory.refuse_foreign()
     given = {name: value for name, value in given.items() if value is not None}
-    plan = Plan.of(Config(**{**directory.defaults(), **given}))
+    config = Config(**given)
+    config.check_paths()
+    directory, cluster = RunDirectory(config.run_dir), devices.discover()
+    directory.refuse_foreign()
+    old = earlier.earlier_run(config)
+    plan = Plan.of(Config(**{**directory.defaults(), **given, **(earlier.inherited(old, given) if old else {})}))
     with directory.locked() if cluster.is_chief else contextlib.nullcontext():
-        _run(plan, given, directory, cluster)
+        _run(plan, given, directory, old, cluster)
     cluster.any(False)
     return directory.metrics() if cluster.is_chief else None
 
@@ -62,8 +69,10 @@ def _describe(config: Config, given: Collection[str], weights: str, intake: Inta
     }
 
 
-def _run(plan: Plan, given: Collection[str], directory: RunDirectory, cluster: devices.Devices) -> None:
-    intake = Intake.read(plan.config)
+def _run(
+    plan: Plan, given: Collection[str], directory: RunDirectory, old: RunDirectory | None, cluster: devices.Devices
+) -> None:
+    intake = Intake.read(plan.config, old)
     if cluster.is_chief and not directory.is_claimed:
         _write_skipped(directory, intake)
     intake.check_losses()
@@ -72,37 +81,50 @@ def _run(plan: Plan, given: Collection[str], directory: RunDirectory, cluster: d
     config, recipe = plan.resolved(problem), plan.recipe(problem)
     record = _describe(config, given, plan.backbone.weights_id, intake)
     directory.refuse_another_run(record)
-    classifier = None
-    if directory.is_finished:
-        log.info("This run is trained already.")
-    else:
-        sight = Sight(problem, plan.reader, cluster)
-        if plan.backbone.pretrained:
-            _ = sight.frozen  # Claiming after this lets a failed download be retried in the same folder with --weights.
-        if cluster.is_chief:
-            directory.claim(record, config.with_absolute_paths().flagfile())
-            _write_skipped(directory, intake)
-        cluster.any(False)
-        trainer = Trainer(cluster, directory.checkpoints, directory.tensorboard)
-        fitted = fit(sight, plan.method, recipe, trainer, config.unknown == "auto")
-        if cluster.is_chief:
-            classifier = _write_results(directory, plan, intake, problem, fitted)
+    stored, known = answers.gather(directory, config.labels, intake, config.seed, allow_new=old is not None)
+    sight = Sight(problem, plan.reader, cluster, config.seed, earlier.start_from(old) if old else None)
+    if plan.backbone.pretrained and not directory.state.exists():
+        sight.read_all()  # Claiming after this lets a failed download be retried in the same folder with --weights.
+    record["strays"] = directory.record()["strays"] if directory.is_claimed else strays.find(sight)
+    if record["strays"]:
+        log.info("%d source images are from the target's camera. They serve as its labels.", len(record["strays"]))
+        sight = dataclasses.replace(sight, problem=strays.moved(problem, record["strays"]))
+    cluster.any(False)
     if cluster.is_chief:
-        files.remove(directory.checkpoints)
-        exporting.add_missing(directory, config.export, config.int8, problem.target.images, classifier)
+        directory.claim(record, config.with_absolute_paths().flagfile())
+        _write_skipped(directory, intake)
+    cluster.any(False)
+    fitted = _fit_once(directory, plan, recipe, sight)
+    if not cluster.is_chief:
+        return
+    files.remove(directory.checkpoints)
+    sight = dataclasses.replace(
+        sight, problem=known.applied(sight.problem), devices=devices.Devices(tf.distribute.get_strategy())
+    )
+    results = Results(directory, plan, intake.with_classes(sight.problem.classes, config), sight, known)
+    if known != stored:
+        answers.store(directory, known, intake)
+    has_labels = known.checked or (sight.problem.target.labels != NO_LABEL).any()
+    stale = fitted or not directory.is_finished or directory.ledger.get("answers", "") != known.id
+    if stale and (has_labels or not fitted):
+        tower, outcome = (fitted.tower, fitted.outcome) if fitted else storage.load(directory.state)
+        fitted = learn(sight, recipe, tower, outcome, known.checks(sight.problem))
+    results.write(fitted)
 
 
-def _write_results(directory: RunDirectory, plan: Plan, intake: Intake, problem: Problem, fitted: Fitted) -> Classifier:
-    classifier = assemble(fitted.tower, fitted.decision, plan.backbone, problem.classes)
-    classifier.save(directory.model)
-    config = plan.config
-    about = {name: getattr(config, name) for name in ("source", "target", "method", "backbone", "finetune", "seed")}
-    results = Results(fitted.outcome, problem, intake.targets, about)
-    results.write_tables(directory.predictions, directory.comparison, directory.spot_check)
-    if config.report:
-        from da_keras.evaluation.report import page
-
-        log.info("Writing the report.")
-        files.write_text(directory.report, page.render(results, intake.findings()))
-    directory.finish({**results.metrics(), "data_hashes": intake.hashes()})
-    return classifier
+def _fit_once(directory: RunDirectory, plan: Plan, recipe: Recipe, sight: Sight) -> Fitted | None:
+    """Stores what fitting without labels gives, unless that is there. Returns it if it has just been trained."""
+    if directory.state.exists():
+        log.info("This run is trained already.")
+        return None
+    fitted = None
+    if directory.is_finished and directory.record()["format_version"] == 1:
+        tower, outcome = earlier.recalled(directory, sight)
+    else:
+        trainer = Trainer(sight.devices, directory.checkpoints, directory.tensorboard)
+        fitted = fit(sight, plan.method, recipe, trainer, plan.config.unknown == "auto")
+        tower, outcome = fitted.tower, fitted.outcome
+    if sight.devices.is_chief:
+        needs_trunk = tower.trunk is None and not plan.has_published_trunk
+        storage.save(directory.state, tower, outcome, plan.backbone.frozen_trunk if needs_trunk else None)
+    return fitted

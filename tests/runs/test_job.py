@@ -1,21 +1,17 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import da_keras
-from da_keras import files
+from da_keras import UserError, files
+from da_keras.runs.directory import RunDirectory
 from tests import helpers
 from tests.helpers import TINY
-
-
-def predictions(folder):
-    return {
-        row["path"].rpartition("/")[2]: (row["label"], row["confidence"])
-        for row in files.read_csv(folder / "predictions.csv")
-    }
 
 
 def test_the_run_directory(finished_run):
@@ -105,3 +101,43 @@ def test_real_images_with_pretrained_weights_and_then_no_network(real_data, tmp_
     assert metrics["baseline"] == "source_only on the frozen tower"
     assert metrics["target_accuracy"] > 70
     assert not np.array_equal(helpers.weights_of(tmp_path / "frozen")[0], helpers.weights_of(tmp_path / "tuned")[0])
+
+
+def test_a_repeated_command_adds_the_report_and_names_damage(domains, tmp_path):
+    metrics = da_keras.adapt(*domains, tmp_path, **helpers.FROZEN)
+    assert not (tmp_path / "report.html").exists()
+    assert da_keras.adapt(*domains, tmp_path, **{**helpers.FROZEN, "report": True}) == metrics
+    assert metrics["next_step"][:20] in (tmp_path / "report.html").read_text()
+    (tmp_path / "metrics.json").write_text("")
+    with pytest.raises(UserError, match=r"metrics\.json is damaged"):
+        da_keras.adapt(*domains, tmp_path, **helpers.FROZEN)
+    (tmp_path / "metrics.json").unlink()
+    assert da_keras.adapt(*domains, tmp_path, **helpers.FROZEN) == metrics
+
+
+def test_the_comparison_holds_both_models_labels(finished_run, domains):
+    rows, metrics = list(files.read_csv(finished_run / "comparison.csv")), RunDirectory(finished_run).metrics()
+    assert [row["sha256"] for row in rows] == [files.sha256(domains[1] / row["path"]) for row in rows]
+    for column, key in (("adapted", "target_accuracy"), ("source_only", "source_only_target_accuracy")):
+        assert 100 * np.mean([row["path"].startswith(row[column]) for row in rows]) == pytest.approx(metrics[key])
+
+
+def test_importing_changes_nothing_in_the_host():
+    code = """
+import importlib, os, pkgutil, warnings
+import keras, matplotlib.figure, onnxruntime, pillow_heif, sklearn.manifold, tensorflow_datasets
+from PIL import Image
+import da_keras
+
+Image.init()
+
+def state():
+    return dict(os.environ), Image.MAX_IMAGE_PIXELS, [f for f in warnings.filters if "PIL" in str(f)], set(Image.OPEN)
+
+before = state()
+for module in pkgutil.walk_packages(da_keras.__path__, "da_keras."):
+    importlib.import_module(module.name)
+assert state() == before, (state(), before)
+"""
+    result = subprocess.run([sys.executable, "-c", code], cwd=helpers.ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

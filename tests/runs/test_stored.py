@@ -68,3 +68,15 @@ def test_stored_settings_win_over_changed_defaults(old, caplog):
     classifier = da_keras.load_classifier(run)
     assert (classifier.side, classifier.class_names) == (32, ["mug", "pen", "tasse à café"])
     assert column(run / "predictions.csv", "label") == column(old / "default_predictions.csv", "label")
+
+
+def test_a_finished_run_learns_from_labels_and_serves_as_a_source(old):
+    run, settings = old / "finished", {"export": "", "report": False}
+    with pytest.raises(UserError, match="Repeat its own train command"):
+        da_keras.adapt(run, old / "target", old / "new", **settings)
+    before = files.sha256(run / "model.keras")
+    (old / "labels.csv").write_text("path,label\n" + "".join(f"mug/{p.name},mug\n" for p in old.glob("target/mug/*")))
+    metrics = da_keras.adapt(old / "source", old / "target", run, **COMMAND, **settings, labels=old / "labels.csv")
+    assert (metrics["target_accuracy"], metrics["labels"] is not None) == (100, True)
+    assert files.sha256(run / "kept/model.1.keras") == before
+    assert da_keras.adapt(run, old / "target", old / "new", steps=60, **settings)["target_accuracy"] == 100

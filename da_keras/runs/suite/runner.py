@@ -6,24 +6,25 @@ import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 import da_keras
 from da_keras import files
-from da_keras.data.benchmarks import BENCHMARKS
-from da_keras.data.places import TFDS_PREFIX
+from da_keras.data.problem import Problem
 from da_keras.errors import check_choice
-from da_keras.evaluation.evidence import Results
-from da_keras.fitting.fit import fit
+from da_keras.evaluation.accuracy import target_accuracy
+from da_keras.fitting.fitted import Outcome
 from da_keras.fitting.sight import Sight
 from da_keras.progress import log
 from da_keras.runs.config import Config
 from da_keras.runs.intake import Intake
 from da_keras.runs.plan import Plan
-from da_keras.runs.suite.published import TASKS
+from da_keras.runs.suite.tasks import tasks_of
 from da_keras.training import devices
 from da_keras.training.trainer import Trainer
+
+# In place of a method: `auto` from the class names alone, as with `--classes`.
+NAMES = "names"
 
 # The accuracy of each seed, by method and task.
 Accuracies = dict[str, dict[str, list[float]]]
@@ -35,46 +36,54 @@ def code_id() -> str:
     return files.fingerprint([files.sha256(path) for path in sorted(Path(da_keras.__file__).parent.rglob("*.py"))])
 
 
-def _spec(dataset: str, initial: str) -> str:
-    return f"{TFDS_PREFIX}{dataset}/" + next(name for name in BENCHMARKS[dataset].domains if name[0] == initial.lower())
+def scores(outcome: Outcome, problem: Problem, intake: Intake) -> dict[str, float]:
+    found = target_accuracy(outcome, problem, intake.targets)
+    return {"accuracy": found["adapted"]["accuracy"], "baseline": found["source_only"]["accuracy"]}
 
 
-def accuracy(plan: Plan, intake: Intake, folder: Path) -> float:
-    """The target accuracy that `train` would report, from `folder` if it is there."""
+def result(plan: Plan, intake: Intake, folder: Path) -> dict[str, Any]:
+    """The target accuracies that `train` would print, from `folder` if they are there."""
     problem = intake.problem()
     settings = plan.resolved(problem).model_settings()
     identity = [code_id(), settings, plan.recipe(problem).precision, plan.backbone.weights_id, intake.hashes()]
     path = folder / "results" / f"{files.fingerprint(identity)[:24]}.json"
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return json.loads(path.read_text(encoding="utf-8"))["accuracy"]
+        return json.loads(path.read_text(encoding="utf-8"))
     cluster, work = devices.discover(), folder / "unfinished" / path.stem
     # Frozen runs take seconds, and are not worth a checkpoint.
     trainer = Trainer(cluster, work / "checkpoints", work / "logs") if plan.config.finetune else Trainer(cluster)
-    outcome = fit(
-        Sight(problem, plan.reader, cluster), plan.method, plan.recipe(problem), trainer, plan.config.unknown == "auto"
-    ).outcome
-    rows, truth = Results(outcome, problem, intake.targets, {}).labelled
-    result = 100 * float(np.mean(outcome.probabilities.argmax(axis=1)[rows] == truth))
+    fitted = plan.fit(Sight(problem, plan.reader, cluster, plan.config.seed), trainer)
+    found = {**scores(fitted.outcome, problem, intake), "settings": settings}
     if cluster.is_chief:
-        files.write_json(path, {"accuracy": result, "settings": settings})
+        files.write_json(path, found)
         files.remove(work)
-    return result
+    return found
 
 
 def run(
     config: Config, dataset: str, tasks: Sequence[str], methods: Sequence[str], seeds: Sequence[int], folder: Path
 ) -> Accuracies:
-    check_choice("dataset", dataset, TASKS)
+    known = tasks_of(dataset, config.places.data_dir)
     for task in tasks:
-        check_choice("tasks", task, TASKS[dataset].split())
-    plans = [Plan.of(dataclasses.replace(config, method=method, seed=seed)) for seed in seeds for method in methods]
+        check_choice("tasks", task, known)
+    trained = {method: "auto" if method == NAMES else method for method in methods}
+    plans = {
+        (m, seed): Plan.of(dataclasses.replace(config, method=trained[m], seed=seed)) for seed in seeds for m in methods
+    }
+    # On frozen features, source-only is the baseline that every other method trains anyway.
+    others = [method for method in methods if method not in ("source_only", NAMES)]
     results: Accuracies = {method: {} for method in methods}
-    for task in (task for task in TASKS[dataset].split() if task in tasks or not tasks):
-        source, target = (_spec(dataset, initial) for initial in task.split("-"))
+    for task in (task for task in known if task in tasks or not tasks):
+        source, target = known[task]
         intake = Intake.read(dataclasses.replace(config, source=(source,), target=(target,)))
         intake.check_losses()
-        for plan in plans:
-            result = accuracy(plan, intake, folder)
-            results[plan.config.method].setdefault(task, []).append(result)
-            log.info("%s %s seed %d: %.1f", task, plan.config.method, plan.config.seed, result)
+        for (method, seed), plan in plans.items():
+            if method == "source_only" and not plan.config.finetune:
+                value = result(plans[others[0], seed] if others else plan, intake, folder)["baseline"]
+            else:
+                value = result(plan, dataclasses.replace(intake, sources={}) if method == NAMES else intake, folder)[
+                    "accuracy"
+                ]
+            results[method].setdefault(task, []).append(value)
+            log.info("%s %s seed %d: %.1f", task, method, seed, value)
     return results

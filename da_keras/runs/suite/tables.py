@@ -35,7 +35,7 @@ def with_mean(by_task: dict[str, list[float]]) -> list[list[float]]:
 
 def write(folder: Path, dataset: str, setting: str, results: Accuracies) -> str:
     """Writes `<dataset>.md`, `.tex` and `.csv`, and returns the Markdown. Deviations are over seeds."""
-    tasks, all_tasks = list(next(iter(results.values()))), TASKS[dataset].split()
+    tasks, all_tasks = list(next(iter(results.values()))), TASKS.get(dataset, "").split()
     columns = [*tasks, "Avg."]
     rows: list[list[str]] = []
     records: list[tuple[str, ...]] = []
@@ -47,7 +47,7 @@ def write(folder: Path, dataset: str, setting: str, results: Accuracies) -> str:
             records.append(
                 (method, f"measured, {setting}", column, f"{np.mean(seeds):.2f}", deviation, str(len(seeds)))
             )
-    for method, line in FIGURES[dataset].items():
+    for method, line in FIGURES.get(dataset, {}).items():
         figures = dict(zip([*all_tasks, "Avg."], line.split(), strict=True))
         if tasks != all_tasks:
             figures["Avg."] = "-"  # The paper's mean covers other tasks than ours.
