@@ -3,6 +3,7 @@
 python -m benchmarks.agreement runs/aw
 """
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from da_keras import files
-from da_keras.data.decode import as_jpeg_or_png
 from da_keras.runs import cli
 
 
 def main(run_dir: Path) -> None:
     cli.start_tensorflow()
+    import tensorflow as tf
+
     from da_keras.classifier import runtimes
     from da_keras.data import reading
     from da_keras.data.places import Places
@@ -31,10 +33,11 @@ def main(run_dir: Path) -> None:
     confidence = np.array([row["confidence"] for row in rows], float)
     for name, export in json.loads((run.export / MANIFEST).read_text(encoding="utf-8"))["exports"].items():
         runtime = runtimes.open_model(run.export / export["path"])
-        if runtime.from_bytes:
-            p = np.concatenate([runtime.from_bytes([as_jpeg_or_png(e.path)])["probabilities"] for e in entries])
-        else:
-            p = runtime.predict(entries).probabilities
+        p = runtime.predict(entries).probabilities
+        for i, entry in enumerate(entries):
+            if runtime.from_bytes:
+                with contextlib.suppress(tf.errors.InvalidArgumentError):  # A file that it refuses goes as pixels.
+                    (p[i],) = runtime.from_bytes([entry.read_bytes()])["probabilities"]
         same, gap = np.sum(np.array(runtime.names)[p.argmax(1)] == labels), np.abs(p.max(1) - confidence).max()
         print(f"{name}: {same} of {len(rows)} labels agree; confidence differs by at most {gap:.1e}")
 

@@ -103,7 +103,7 @@ def load(path: Path, metadata: dict[str, Any]) -> np.ndarray:
         alpha = image.getchannel("A")
     image = _to_srgb(image, info)
     if alpha:  # A pale object would vanish on white.
-        pale = alpha.getbbox() and np.average(np.mean(image, axis=2), weights=np.asarray(alpha)) >= 224
+        pale = alpha.getbbox() and np.average(np.asarray(image).mean(axis=2), weights=np.asarray(alpha)) >= 224
         image = Image.composite(image, Image.new("RGB", image.size, "black" if pale else "white"), alpha)
     turn = _UPRIGHT.get(_orientation(info))
     return np.asarray(image if turn is None else image.transpose(turn))

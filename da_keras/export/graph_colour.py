@@ -62,7 +62,7 @@ def to_srgb(pixels: tf.Tensor, profile: tf.Tensor, space: tf.Tensor) -> tf.Tenso
         matrix = tf.where(grey, tf.eye(3), primaries @ np.linalg.inv(_SRGB).astype(np.float32))
 
         def apply(levels: tf.Tensor) -> tf.Tensor:
-            light = tf.gather(tf.reshape(curves, (-1,)), tf.cast(levels, tf.int32) + np.int32([0, 256, 512]))
+            light = tf.gather(tf.reshape(curves, (-1,)), tf.cast(levels, tf.int32) + tf.constant([0, 256, 512]))
             light = tf.clip_by_value(tf.tensordot(light, matrix, 1), 0, 1)
             return tf.round(255 * tf.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055))
 
