@@ -1,15 +1,17 @@
-"""Labels the target under one belief about its class shares, by rounds of closed-form self-training."""
+"""Labels the target from several starts, each by rounds of closed-form self-training."""
 
 import dataclasses
 
 import numpy as np
 import scipy.linalg
-from scipy.special import softmax
+import scipy.sparse
 
-from da_keras.selection.geometry import Geometry, unit
+from da_keras.selection import shares
+from da_keras.selection.geometry import Geometry, class_means, unit
+from da_keras.selection.shares import normalise, probabilities
 
-_SMOOTHING_STEPS = 10
-_BALANCING_STEPS = 20
+_SMOOTHING_STEPS = 4
+_BLOCK = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,76 +19,92 @@ class Recipe:
     """How a candidate is made.
 
     Attributes:
-        balance: how firmly the class shares are pulled toward the expected ones, from 0 (not) to 1 (enforced).
-        source_weight: of the source against the target in the class means and their shared covariance.
-        sharpness: the power to which beliefs are raised before they weigh an image in a class mean.
-        loyalty: the weight of source-only's logits in every round.
         rounds: of self-training.
-        smoothing: the weight of a link in the graph, against 1 for an image's own prediction.
-        shrinkage: added to the covariance, as a multiple of its mean eigenvalue.
+        source_weight: of the source against the target in the class means and their shared covariance.
+        shrinkage: added to the covariance, as a multiple of its mean eigenvalue. A small target gets more.
         scale: turns cosines into logits.
+        smoothing: the weight of a link in the graph, against 1 for an image's own prediction.
+        tolerance: for `shares.pull`.
     """
 
-    balance: float
-    source_weight: float
-    sharpness: float
-    loyalty: float
-    rounds: int
-    smoothing: float = 0.5
+    rounds: int = 8
+    source_weight: float = 0.3
     shrinkage: float = 0.5
-    scale: float = 15.0
+    scale: float = 12.0
+    smoothing: float = 0.5
+    tolerance: float = 0.1
 
 
-def _normalise(x: np.ndarray) -> np.ndarray:
-    return x / x.sum(axis=1, keepdims=True)
+def _whitened(geometry: Geometry, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The centred target and source class means, on axes along which the two domains together have unit variance."""
+    source, target, weight = geometry.source - geometry.source.mean(axis=0), geometry.centred, recipe.source_weight
+    total = (target.T @ target / len(target) + weight * source.T @ source / len(source)) / (1 + weight)
+    ridge = (recipe.shrinkage + 256 / len(target)) * np.trace(total) / len(total) + 1e-6
+    root = np.linalg.cholesky(total + ridge * np.eye(len(total)))
+    axes = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float32)
+    return target @ axes, (geometry.means - geometry.means.mean(axis=0)) @ axes
 
 
-def _reweigh(p: np.ndarray, expected: np.ndarray, balance: float) -> np.ndarray:
-    """Scales each class's column by unbalanced Sinkhorn steps toward `expected`."""
-    factors = np.ones_like(expected)
-    for _ in range(_BALANCING_STEPS):
-        factors = (expected * len(p) / (p.T @ (1 / (p @ factors)) + 1e-9)) ** balance
-    return _normalise(p * factors)
-
-
-def _discriminant_cosines(geometry: Geometry, moments: np.ndarray, beliefs: np.ndarray, recipe: Recipe) -> np.ndarray:
+def _discriminant_cosines(
+    target: np.ndarray, anchors: np.ndarray, cameras: np.ndarray, beliefs: np.ndarray, source_weight: float
+) -> np.ndarray:
     """Cosines of target images to class means in the space of a linear discriminant fitted on both domains.
 
-    The domains share each class's mean, so whatever parts them within a class counts as noise and is whitened
-    away. That aligns first and second moments class by class, without assuming equal class shares.
+    Each camera is moved to where the source would lie if it had that camera's class shares, and then the domains share
+    each class's mean. That aligns first and second moments without assuming equal shares. `target` and `anchors` come
+    from `_whitened`, so the covariance within classes is the identity less that between them.
     """
-    members = _normalise(beliefs**recipe.sharpness)
-    count, shares = len(members), members.mean(axis=0)
-    target = geometry.target - geometry.offset(shares) * np.float32(count / (count + 5))
-    source_mass = recipe.source_weight * np.bincount(geometry.labels).astype(np.float32) / len(geometry.labels)
-    mass = source_mass + shares
-    means = (source_mass[:, None] * geometry.means + members.T @ target / count) / mass[:, None]
-    within = (recipe.source_weight * moments + target.T @ target / count - (means.T * mass) @ means).astype(np.float64)
-    within /= mass.sum()
-    within += (recipe.shrinkage * max(np.trace(within), 0) / len(within) + 1e-6) * np.eye(len(within))
-    centre = means.mean(axis=0)
-    directions = scipy.linalg.solve(within, (means - centre).T, assume_a="pos")
-    values, vectors = np.linalg.eigh((means - centre) @ directions)
-    kept = values > 1e-6 * values[-1]
-    projection = (directions @ (vectors[:, kept] / np.sqrt(values[kept]))).astype(np.float32)
-    return unit((target - centre) @ projection) @ unit((means - centre) @ projection).T
+    members, (count, classes) = normalise(beliefs**2), beliefs.shape
+    target = target + (class_means(members, cameras) @ anchors)[cameras]
+    source_mass = source_weight * count / classes + 1
+    mass = source_mass + members.sum(axis=0)
+    means = (source_mass * anchors + members.T @ target) / mass[:, None]
+    centre, weights = means.mean(axis=0), mass / mass.sum()
+    _, spreads, span = np.linalg.svd(means - centre, full_matrices=False)
+    span = span[spreads >= 0.01 * spreads[0]].T
+    between = (means - weights @ means) @ span
+    values, vectors = np.linalg.eigh((between.T * weights) @ between)
+    axes = span @ (vectors / np.sqrt(np.maximum(1 - values, 0.05)))
+    points = (target - centre) @ axes
+    # An image near the centre has no clear direction. With two classes its plain cosine would still be 1 or -1.
+    squares = np.square(points).sum(axis=1, keepdims=True)
+    return points / np.sqrt(0.7 * squares + 0.3 * squares.mean() + 1e-12) @ unit((means - centre) @ axes).T
 
 
-def label(geometry: Geometry, expected: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """Class probabilities for the target's rows. `expected` holds the shares that `recipe.balance` refers to."""
-    links = recipe.smoothing * geometry.agreeing_graph
+def _links(geometry: Geometry, p: np.ndarray) -> scipy.sparse.csr_array:
+    """The graph with each link weakened by how much the predictions `p` differ at its ends.
+
+    In an unfamiliar style all images look alike, and smoothing over the plain graph would merge whole classes.
+    """
+    links, roots = geometry.graph.tocoo(), np.sqrt(p)
+    blocks = (slice(i, i + _BLOCK) for i in range(0, links.nnz + 1, _BLOCK))
+    overlap = np.concatenate([(roots[links.row[b]] * roots[links.col[b]]).sum(axis=1) for b in blocks])
+    return scipy.sparse.csr_array((links.data * overlap**2, links.coords), links.shape)
+
+
+def label(geometry: Geometry, logits: np.ndarray, prior: np.ndarray, recipe: Recipe) -> list[np.ndarray]:
+    """Class probabilities for the target from three starts, with `prior` added to the logits of every round.
+
+    A lean of `logits` toward some classes may be real, or come from an offset. The first start believes it, the
+    second takes it away, and the third sets out from the source's class means alone.
+    """
+    target, anchors = _whitened(geometry, recipe)
+    expected = [geometry.shares, np.full(len(anchors), 1 / len(anchors))]
+    links = recipe.smoothing * _links(geometry, probabilities(logits / 2))
     totals = 1 + links.sum(axis=1)[:, None]
-    moments = geometry.source.T @ geometry.source / len(geometry.source)
 
-    def settle(logits: np.ndarray) -> np.ndarray:
-        own = _reweigh(softmax(logits, axis=1) + 1e-12, expected.astype(np.float32), recipe.balance)
-        smoothed = own
+    def settle(scores: np.ndarray) -> np.ndarray:
+        smoothed = own = shares.pull(probabilities(scores), expected, recipe.tolerance)
         for _ in range(_SMOOTHING_STEPS):
             smoothed = (own + links @ smoothed) / totals
         return smoothed
 
-    beliefs = settle(geometry.logits / 2)
-    for _ in range(recipe.rounds):
-        cosines = _discriminant_cosines(geometry, moments, beliefs, recipe)
-        beliefs = settle(recipe.scale * cosines + recipe.loyalty * geometry.logits)
-    return beliefs
+    def train(start: np.ndarray) -> np.ndarray:
+        beliefs = settle(start / 2)
+        for _ in range(recipe.rounds):
+            cosines = _discriminant_cosines(target, anchors, geometry.cameras, beliefs, recipe.source_weight)
+            beliefs = settle(recipe.scale * cosines + prior)
+        return beliefs
+
+    centred = logits - class_means(logits, geometry.cameras)[geometry.cameras]
+    return [train(start) for start in (logits, centred, np.zeros_like(logits))]

@@ -5,18 +5,18 @@ import functools
 
 import numpy as np
 import scipy.sparse
-import scipy.special
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
-# Rows are in the order of their content's hash, so a domain's first rows are a random sample of it.
-MAX_TARGET_ROWS = 20_000
+from da_keras.data.sampling import sample
+from da_keras.selection.observations import Observations
+
+_SOURCE_ROWS = 10_000
 _ROWS_FOR_AXES = 4000
-_ROWS_FOR_PAIRS = 300
 _DIMENSIONS = 256
 _LEAST_SPREAD = 0.05
-_NEIGHBOURS = 15
+_NEIGHBOURS = 10
 _BLOCK = 512
+_ROWS_AT_ONCE = 4096
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -24,9 +24,10 @@ def unit(x: np.ndarray) -> np.ndarray:
 
 
 def class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    sums = np.zeros((labels.max() + 1, x.shape[1]), np.float32)
-    for i in range(0, len(x), _BLOCK):
-        np.add.at(sums, labels[i : i + _BLOCK], x[i : i + _BLOCK])
+    members = scipy.sparse.csc_array((np.ones(len(x), np.float32), (labels, np.arange(len(x)))))
+    sums = np.zeros((members.shape[0], x.shape[1]), np.float32)
+    for i in range(0, len(x), _ROWS_AT_ONCE):
+        sums += members[:, i : i + _ROWS_AT_ONCE] @ x[i : i + _ROWS_AT_ONCE]
     return sums / np.bincount(labels).astype(np.float32)[:, None]
 
 
@@ -42,88 +43,88 @@ def nearest(queries: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarr
     return np.concatenate(values), np.concatenate(rows)
 
 
+def sample_by_class(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """Random rows, with no class left out. The largest classes are thinned first."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    return np.sort(order[np.argsort(rank, kind="stable")[: max(most, labels.max() + 1)]])
+
+
 @dataclasses.dataclass(frozen=True)
 class Geometry:
-    """Unit vectors for both domains, and source-only's logits for the target's."""
+    """Unit vectors for the target, and for a sample of the source.
+
+    Attributes:
+        labels, origins: the class and the source of each sampled row.
+        shares: of the classes in the whole source.
+        cameras: each target row's, numbered from 0 without gaps.
+    """
 
     source: np.ndarray
     labels: np.ndarray
+    origins: np.ndarray
+    shares: np.ndarray
     target: np.ndarray
-    logits: np.ndarray
+    cameras: np.ndarray
 
     @classmethod
-    def of(
-        cls, source: np.ndarray, labels: np.ndarray, target: np.ndarray, logits: np.ndarray, whitening: float = 0.4
-    ) -> "Geometry":
+    def of(cls, seen: Observations, whitening: float = 0.4) -> "Geometry":
         """Projects on the principal axes, each divided by its spread to the power `whitening`.
 
         The weaker axes are those that part similar classes, and full whitening would drown them in noise.
         """
-        samples = source[:_ROWS_FOR_AXES], target[:_ROWS_FOR_AXES]
+        samples = [x[sample(len(x), _ROWS_FOR_AXES, seen.seed)] for x in (seen.source, seen.target)]
         centre = (samples[0].mean(axis=0) + samples[1].mean(axis=0)) / 2
         both = np.concatenate(samples) - centre
-        _, spreads, rows = randomized_svd(both, min(_DIMENSIONS, *both.shape), n_iter=2, random_state=0)
-        axes = rows.T * np.maximum(spreads / (spreads[0] or 1), _LEAST_SPREAD) ** -whitening
+        _, spreads, axes = randomized_svd(both, min(_DIMENSIONS, *both.shape), n_iter=2, random_state=seen.seed)
+        axes = axes.T * np.maximum(spreads / (spreads[0] or 1), _LEAST_SPREAD) ** -whitening
 
-        def project(x: np.ndarray) -> np.ndarray:
-            return np.concatenate([unit((x[i : i + _BLOCK] - centre) @ axes) for i in range(0, len(x), _BLOCK)])
+        def project(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            blocks = np.split(rows, range(_BLOCK, len(rows), _BLOCK))
+            return np.concatenate([unit((x[block] - centre) @ axes) for block in blocks], dtype=np.float32)
 
-        return cls(project(source), labels, project(target[:MAX_TARGET_ROWS]), logits[:MAX_TARGET_ROWS])
+        rows = sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)
+        origins, cameras = (np.unique(x, return_inverse=True)[1] for x in (seen.origins[rows], seen.cameras))
+        shares = (np.bincount(seen.labels) / len(seen.labels)).astype(np.float32)
+        target = project(seen.target, np.arange(len(seen.target)))
+        return cls(project(seen.source, rows), seen.labels[rows], origins, shares, target, cameras)
 
     @functools.cached_property
     def means(self) -> np.ndarray:
-        """Of the source's classes."""
-        return class_means(self.source, self.labels)
+        """Of the source's classes, without the offsets between several sources, which their common classes reveal."""
+        means = class_means(self.source, self.labels)
+        for _ in range(10 * self.origins.any()):
+            offsets = class_means(self.source - means[self.labels], self.origins)
+            means = class_means(self.source - offsets[self.origins], self.labels)
+        return means
 
-    def offset(self, shares: np.ndarray) -> np.ndarray:
-        """How far the target lies from a source that has these class shares."""
-        return self.target.mean(axis=0) - shares.astype(np.float32) @ self.means
+    @functools.cached_property
+    def centred(self) -> np.ndarray:
+        """The target, with each camera's mean taken away."""
+        return self.target - class_means(self.target, self.cameras)[self.cameras]
 
-    def aligned(self, shares: np.ndarray) -> np.ndarray:
-        """The target's directions from the middle of the classes, without that offset."""
-        return unit(self.target - self.offset(shares) - self.means.mean(axis=0))
+    def resemblance(self, labels: np.ndarray) -> float:
+        """From 0 to 1, how clearly these labels part the target into groups that lie as the source's classes do.
 
-    def cosines(self, labels: np.ndarray) -> np.ndarray:
-        """`[images, classes]` between the source's class means and a target that has these labels' shares."""
-        shares = np.bincount(labels, minlength=len(self.means)) / len(labels)
-        return self.aligned(shares) @ unit(self.means - self.means.mean(axis=0)).T
-
-    def correlation(self, labels: np.ndarray) -> float:
-        """Between how the target's images vary and how the source's means of their labels do. Offsets do not count."""
-        images, means = (x - x.mean(axis=0) for x in (self.target, self.means[labels]))
-        return float(unit(images.ravel()) @ unit(means.ravel()))
-
-    def _same_class_chance(self, similarities: np.ndarray) -> np.ndarray:
-        """How often two source images that are this alike have one class."""
-        points, labels = unit(self.source[:_ROWS_FOR_PAIRS] - self.means.mean(axis=0)), self.labels[:_ROWS_FOR_PAIRS]
-        a, b = np.triu_indices(len(points), 1)
-        same = labels[a] == labels[b]
-        if same.all() or not same.any():
-            return np.zeros_like(similarities)
-        model = LogisticRegression(C=100).fit((points @ points.T)[a, b][:, None], same)
-        return model.predict_proba(similarities.reshape(-1, 1))[:, 1].reshape(similarities.shape)
+        It is the correlation of the source's means of the labels with the images, times that with their groups' means.
+        Offsets do not count, and a single group has 0.
+        """
+        present, groups = np.unique(labels, return_inverse=True)
+        weights = np.bincount(groups)[:, None] / len(groups)
+        ours, theirs = class_means(self.centred, groups), self.means[present]
+        theirs = theirs - (weights * theirs).sum(axis=0)
+        covariance = max(0.0, float((weights * ours * theirs).sum()))
+        spreads = np.sqrt((weights * ours**2).sum() * np.square(self.centred).sum() / len(groups))
+        return covariance**2 / float((weights * theirs**2).sum() * spreads + 1e-12)
 
     @functools.cached_property
     def graph(self) -> scipy.sparse.csr_array:
-        """Links between mutual neighbours. In a small target most neighbours are of other classes, and weigh little."""
-        size = len(self.target)
+        """The cosines between target images that are among each other's nearest."""
+        size, points = len(self.target), unit(self.centred)
         if size < 2:
             return scipy.sparse.csr_array((size, size), dtype=np.float32)
-        points = self.aligned(scipy.special.softmax(self.logits / 2, axis=1).mean(axis=0))
-        similarities, rows = nearest(points, points, min(_NEIGHBOURS, size - 1))
-        weights = np.square(self._same_class_chance(similarities)).astype(np.float32)
-        links = scipy.sparse.csr_array(
-            (weights.ravel(), rows.ravel(), rows.shape[1] * np.arange(size + 1)), (size, size)
-        )
+        cosines, rows = nearest(points, points, min(_NEIGHBOURS, size - 1))
+        starts = rows.shape[1] * np.arange(size + 1)
+        links = scipy.sparse.csr_array((np.maximum(cosines, 0).ravel(), rows.ravel(), starts), (size, size))
         return links.minimum(links.T)
-
-    @functools.cached_property
-    def agreeing_graph(self) -> scipy.sparse.csr_array:
-        """`graph` with each link weakened by how much source-only's predictions differ at its ends.
-
-        In an unfamiliar style all images look alike, and smoothing over the plain graph would merge whole classes.
-        """
-        links, roots = self.graph.tocoo(), np.sqrt(scipy.special.softmax(self.logits / 2, axis=1))
-        blocks = (slice(i, i + _BLOCK) for i in range(0, links.nnz + 1, _BLOCK))
-        overlap = np.concatenate([(roots[links.row[b]] * roots[links.col[b]]).sum(axis=1) for b in blocks])
-        return scipy.sparse.csr_array((links.data * overlap**4, links.coords), links.shape)

@@ -2,14 +2,15 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import log_softmax
 
 from da_keras.data.sampling import sample
+from da_keras.selection import shares
 from da_keras.selection.geometry import class_means
 
 SCALE = 100.0
 _MOST_ROWS = 20_000
 _BEST_SHARE = 0.25
+_TOLERANCE = 0.25
 
 
 def logits(features: np.ndarray, names: np.ndarray) -> np.ndarray:
@@ -24,6 +25,12 @@ def weight(source: np.ndarray, labels: np.ndarray, names: np.ndarray) -> float:
     return max(0.0, (float(class_means(right[:, None], labels).mean()) - chance) / (1 - chance)) ** 2
 
 
+def evened(scores: np.ndarray) -> np.ndarray:
+    """The names' logits with less of the bias that makes one wording match every image a little better than another."""
+    equal = np.full(scores.shape[1], 1 / scores.shape[1])
+    return np.log(shares.pull(shares.probabilities(scores), [equal], _TOLERANCE))
+
+
 def stand_in(target: np.ndarray, names: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The target rows that match the names best, and their labels, to stand in for a source.
 
@@ -31,11 +38,11 @@ def stand_in(target: np.ndarray, names: np.ndarray, seed: int = 0) -> tuple[np.n
     """
     rows = sample(len(target), _MOST_ROWS, seed)
     rows = np.resize(rows, max(len(rows), len(names)))
-    scores = log_softmax(logits(target[rows], names), axis=1)
+    scores = evened(logits(target[rows], names))
     labels, chosen = scores.argmax(axis=1), np.zeros(len(rows), bool)
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
-        chosen[members[np.argsort(-scores[members, label])[: round(_BEST_SHARE * len(members))]]] = True
+        chosen[members[np.argsort(-scores[members, label])[: round(_BEST_SHARE * len(rows) / len(names))]]] = True
     classes, best = linear_sum_assignment(scores.T, maximize=True)
     labels[best], chosen[best] = classes, True
     return rows[chosen], labels[chosen].astype(np.int32)

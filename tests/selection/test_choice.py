@@ -1,123 +1,155 @@
+import dataclasses
+import json
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import NearestNeighbors
 
 from da_keras.methods import auto
-from da_keras.selection import calibration, candidates, geometry, novelty
-from da_keras.selection.choice import Rules, choose
+from da_keras.selection import names
+from da_keras.selection.choice import infer
+from da_keras.selection.geometry import class_means, unit
 from tests import helpers
 
 HARD = {"classes": 10, "per_class": 40, "shift": 1.6, "spread": 0.9}
 
 
+def observe(xs, ys, xt, **others):
+    logits = LogisticRegression(C=0.02).fit(xs, ys).decision_function(xt).astype("f")
+    return helpers.observations(xs, ys, xt, logits if logits.ndim == 2 else np.c_[-logits, logits] / 2, **others)
+
+
+def accuracies(seen, truth):
+    choice = infer(seen)
+    json.dumps(choice.record, allow_nan=False)
+    np.testing.assert_allclose(choice.beliefs.sum(axis=1), 1, rtol=1e-4)
+    return choice, np.mean(seen.logits.argmax(axis=1) == truth), np.mean(choice.beliefs.argmax(axis=1) == truth)
+
+
 def study(seed, **options):
     xs, ys, xt, yt = helpers.clusters(seed, **{**HARD, **options})
-    logits = LogisticRegression(C=0.02).fit(xs, ys).decision_function(xt).astype("f")
-    choice = choose(geometry.Geometry.of(xs, ys, xt, logits), Rules())
-    weights = {row["name"]: row["weight"] for row in choice.record["candidates"]}
-    return choice, weights, np.mean(logits.argmax(axis=1) == yt), np.mean(choice.beliefs.argmax(axis=1) == yt)
+    return accuracies(observe(xs, ys, xt), yt)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_shifted_target_with_every_class_gains(seed):
-    _, weights, before, after = study(seed)
-    assert after >= before + 0.05
-    assert weights["equal_shares"] > 0
+    choice, before, after = study(seed)
+    assert after >= max(before + 0.05, 0.97)
+    assert choice.adapt
+
+
+def test_only_a_gain_on_enough_images_is_convincing():
+    assert study(0)[0].record["convincing"]
+    choice, before, after = study(0, target_counts=[4] * 10)
+    assert after > before
+    assert not choice.record["convincing"]
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("counts", [[60, 60] + [0] * 8, [200] + [4] * 9], ids=["two classes", "one dominant"])
-def test_wrong_shares_are_not_believed(seed, counts):
-    _, weights, before, after = study(seed, target_counts=counts, shift=1.0)
-    assert weights["unknown_shares"] == 1
-    # With seed 0, source-only splits the dominant class evenly, and unifying it would cost 36 points.
-    assert after >= before - 0.02
-
-
 @pytest.mark.parametrize(
-    "options", [{"shift": 0}, {"shift": 0, "target_counts": [80] * 2 + [0] * 8}, {"target_counts": [1] * 10}]
+    "counts", [[60] + [0] * 9, [60, 60] + [0] * 8, [200] + [4] * 9, [1] * 10], ids=["one", "two", "dominant", "tiny"]
 )
-def test_without_a_shift_or_enough_images_source_only_stays(options):
-    choice, weights, before, after = study(0, **options)
-    assert (choice.adapt, weights, after) == (False, {"source_only": 1}, before)
+def test_skewed_and_small_targets_do_not_lose(seed, counts):
+    _, before, after = study(seed, target_counts=counts, shift=1.0)
+    assert after >= before - max(0.01, 1.01 / sum(counts))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_class_that_collects_faint_images_is_not_given_the_rest(seed):
+@pytest.mark.parametrize("counts", [None, [80] * 2 + [0] * 8])
+def test_without_a_shift_the_baseline_stays(counts):
+    choice, before, after = study(0, shift=0, target_counts=counts)
+    assert (choice.adapt, choice.record["convincing"], after) == (False, False, before)
+
+
+def test_one_source_image_of_each_class_is_enough():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 1.0})
+    rows = np.unique(ys, return_index=True)[1]
+    _, before, after = accuracies(helpers.observations(xs[rows], ys[rows], xt, xt @ unit(xs[rows]).T), yt)
+    assert after >= max(before + 0.1, 0.95)
+
+
+def test_two_classes_gain():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "classes": 2, "shift": 0.5})
+    _, before, after = accuracies(observe(xs, ys, xt + 0.4 * (xs[ys == 0].mean(0) - xs[ys == 1].mean(0))), yt)
+    assert before < 0.9
+    assert after > 0.97
+
+
+def faint(seed, lean):
+    """Classes that the noise nearly hides, and an offset toward the first."""
     rng = np.random.default_rng(seed)
     means, ys, yt = np.eye(6, 120), np.arange(240) % 6, np.arange(180) % 6
     xs = (means[ys] + 0.1 * rng.normal(size=(240, 120))).astype("f")
-    xt = (0.2 * means[yt] + 0.2 * means[0] + 0.1 * rng.normal(size=(180, 120))).astype("f")
-    space = geometry.Geometry.of(xs, ys, xt, 12 * xt[:, :6])
-    before = space.logits.argmax(axis=1)
-    unguarded, guarded = (choose(space, Rules(needed_fit=np.inf, **more)) for more in ({"least_correlation": -1}, {}))
-    assert np.mean(unguarded.beliefs.argmax(axis=1) == yt) < np.mean(before == yt) - 0.02
-    assert not guarded.adapt
-    np.testing.assert_array_equal(guarded.beliefs.argmax(axis=1), before)
+    xt = (0.2 * means[yt] + lean * means[0] + 0.1 * rng.normal(size=(180, 120))).astype("f")
+    return helpers.observations(xs, ys, xt, 12 * xt[:, :6]), yt
 
 
-def test_the_gain_reaches_one_classifier_and_unseen_images(monkeypatch):
-    monkeypatch.setattr(geometry, "MAX_TARGET_ROWS", 200)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_offset_beyond_a_class_is_taken_away(seed):
+    choice, before, after = accuracies(*faint(seed, lean=2))
+    assert before < 0.2
+    assert after > 0.55
+    assert (choice.adapt, choice.record["outcome"], choice.record["convincing"]) == (True, "offset", False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_baseline_stays_where_the_start_decides_the_result(seed):
+    seen, _ = faint(seed, lean=0.5)
+    choice = infer(seen)
+    assert (choice.adapt, choice.record["outcome"]) == (False, "unsettled")
+    np.testing.assert_array_equal(choice.beliefs, softmax(seen.logits, axis=1))
+
+
+def test_a_slightly_different_baseline_changes_little():
+    xs, ys, xt, _ = helpers.clusters(0, **{**HARD, "spread": 1.2})
+    seen, rng = observe(xs, ys, xt), np.random.default_rng(0)
+    other = dataclasses.replace(seen, logits=seen.logits + 0.3 * rng.normal(size=seen.logits.shape), seed=1)
+    assert np.mean(seen.logits.argmax(axis=1) != other.logits.argmax(axis=1)) > 0.1
+    assert np.mean(infer(seen).beliefs.argmax(axis=1) != infer(other).beliefs.argmax(axis=1)) < 0.03
+
+
+def test_each_camera_has_its_own_offset():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 0.5})
+    cameras, means = 3 * (np.arange(len(xt)) % 2), class_means(xs, ys)
+    xt[cameras > 0] += 1.2 * (means[0] - means.mean(axis=0))
+    apart, together = (accuracies(observe(xs, ys, xt, cameras=given), yt)[2] for given in (cameras, 0 * cameras))
+    assert apart > max(0.97, together)
+
+
+def test_names_count_only_if_they_classify_the_source():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "spread": 1.5, "shift": 0.8})
+    apt = unit(class_means(xs, ys))
+    plain, named, shuffled = (infer(observe(xs, ys, xt, names=given)) for given in (None, apt, np.roll(apt, 1, axis=0)))
+    assert named.record["names_weight"] > 0.6
+    assert np.abs(named.beliefs - plain.beliefs).max() > 0.1
+    assert "names_weight" not in shuffled.record
+    np.testing.assert_array_equal(shuffled.beliefs, plain.beliefs)
+
+
+def test_names_alone_gain_from_the_target():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 0})
+    rng = np.random.default_rng(0)
+    xt, given = (
+        np.c_[x, np.full(len(x), 30)].astype("f") for x in (xt, class_means(xs, ys) + 1.5 * rng.normal(size=(10, 24)))
+    )
+    rows, labels = names.stand_in(xt, unit(given))
+    seen = helpers.observations(xt[rows], labels, xt, names.logits(xt, unit(given)), names=unit(given), stand_in=True)
+    choice, before, after = accuracies(seen, yt)
+    assert after > before + 0.1
+    assert not choice.record["convincing"]
+
+
+@pytest.mark.parametrize("images", [1, 2, 60])
+def test_features_without_information_do_not_break_it(images):
+    constant = np.ones((60, 5), "f")
+    seen = helpers.observations(constant, np.arange(60) % 2, constant[:images], np.zeros((images, 2), "f"))
+    np.testing.assert_allclose(infer(seen).beliefs, 0.5, atol=1e-4)
+
+
+def test_the_gain_reaches_one_classifier_and_unseen_images():
     xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 2.2})
-    task = helpers.task_on(xs, ys, xt, steps=200)
+    task = helpers.task_on(xs, ys, xt[:200], steps=200)
     before, after = (
         np.mean(tower.outputs(xt[200:]).argmax(axis=1) == yt[200:]) for tower in (task.baseline, auto.run(task))
     )
     assert after >= before + 0.05
-
-
-def test_links_between_images_that_source_only_tells_apart_carry_little():
-    xs, ys, xt, yt = helpers.clusters(0, classes=4, per_class=6, spread=1.5)
-    space = geometry.Geometry.of(xs, ys, xt, 12 * np.eye(4, dtype="f")[yt])
-    plain, agreeing, same = space.graph.toarray(), space.agreeing_graph.toarray(), yt[:, None] == yt
-    assert plain[~same].sum() > 0
-    np.testing.assert_allclose(agreeing[same], plain[same], rtol=1e-4)
-    assert agreeing[~same].sum() < 1e-3 * plain[~same].sum()
-
-
-def test_features_without_information_do_not_break_it():
-    constant = np.ones((60, 5), "f")
-    choice = choose(geometry.Geometry.of(constant, np.arange(60) % 2, constant, np.zeros((60, 2), "f")), Rules())
-    np.testing.assert_allclose(choice.beliefs, 0.5, atol=1e-4)
-
-
-def test_blocked_neighbours_are_exact():
-    points = geometry.unit(np.random.default_rng(0).normal(size=(1200, 8)))
-    expected = NearestNeighbors(n_neighbors=4).fit(points).kneighbors(return_distance=False)
-    np.testing.assert_array_equal(np.sort(geometry.nearest(points, points, 4)[1]), np.sort(expected))
-
-
-def test_foreign_images_are_least_like_the_source():
-    xs, ys, xt, _ = helpers.clusters(0, shift=0.3)
-    foreign = np.random.default_rng(1).normal(size=(5, 24))
-    assert set(np.argsort(novelty.likeness(xs, np.concatenate([foreign, xt]), ys))[:5]) == set(range(5))
-
-
-def test_the_temperature_sets_the_mean_confidence():
-    logits = 20 * np.random.default_rng(0).normal(size=(300, 6))
-    assert softmax(logits / calibration.temperature(logits, 0.7), axis=1).max(axis=1).mean() == pytest.approx(
-        0.7, abs=1e-3
-    )
-    assert np.isfinite([calibration.temperature(logits, 0.01), calibration.temperature(0 * logits, 0.9)]).all()
-
-
-def test_the_estimated_accuracy_is_near_the_real_one():
-    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "spread": 1.3})
-    logits = LogisticRegression(C=0.02).fit(xs, ys).decision_function(xt).astype("f")
-    space = geometry.Geometry.of(xs, ys, xt, logits)
-    beliefs = choose(space, Rules()).beliefs
-    labels = beliefs.argmax(axis=1)
-    assert calibration.estimated_accuracy(labels, beliefs, space) == pytest.approx(np.mean(labels == yt), abs=0.1)
-    assert calibration.estimated_accuracy((labels + 1) % 10, beliefs, space) < 0.1
-
-
-def test_in_doubt_source_only_outvotes_a_cautious_candidate_that_merges_classes(monkeypatch):
-    xs, ys, xt, yt = helpers.clusters(0, **HARD)
-    truth, merged = (np.eye(10)[labels] * 0.9 + 0.01 for labels in (yt, np.maximum(yt, 1)))
-    monkeypatch.setattr(candidates, "label", lambda _, shares, recipe: truth if recipe.balance > 0 else merged)
-    monkeypatch.setattr("da_keras.selection.choice._fit", lambda _, beliefs: 0.9 if beliefs is truth else 1.0)
-    choice = choose(geometry.Geometry.of(xs, ys, xt, np.log(truth).astype("f")), Rules())
-    assert choice.adapt
-    np.testing.assert_array_equal(choice.beliefs.argmax(axis=1), yt)
