@@ -29,27 +29,19 @@ _FLAGS = "data_dir cache_dir backbone weights finetune image_size whole_frame au
 
 def accuracies(config: Config) -> Iterator[tuple[str, float]]:
     """The target accuracy of each variant. They share one baseline and the same batches."""
+    from benchmarks.defaults.case import Case
     from da_keras.fitting.fit import prepare
-    from da_keras.fitting.sight import Sight
     from da_keras.methods import mde
     from da_keras.methods.task import Task
-    from da_keras.runs.intake import Intake
-    from da_keras.runs.plan import Plan
     from da_keras.terms import Entropy
-    from da_keras.training import devices
     from da_keras.training.tower import Tower
     from da_keras.training.trainer import Trainer
 
-    plan, intake, cluster = Plan.of(config), Intake.read(config), devices.discover()
-    problem, (target,) = intake.problem(), intake.targets.values()
-    truth = {entry.digest: entry.label for entry in target.entries}
-    labels = np.array([truth[image.digest] for image in problem.target.images])
-    sight = Sight(problem, plan.reader, cluster)
-    task, _ = prepare(sight, plan.recipe(problem), Trainer(cluster), False)
+    case = Case.of(config)
+    task, _ = prepare(case.sight, case.plan.recipe(case.problem), Trainer(case.sight.devices), False)
 
     def score(tower: Tower) -> float:
-        predicted = sight.through(tower, config.seed).logits.argmax(axis=1)
-        return 100 * float(np.mean(np.array(problem.classes.names)[predicted] == labels))
+        return 100 * float(np.mean(case.sight.through(tower).logits.argmax(axis=1) == case.truth))
 
     def varied(task: Task, changes: dict[str, Any]) -> Task:
         learner = dataclasses.replace(task.learner, recipe=dataclasses.replace(task.recipe, **changes))

@@ -41,19 +41,16 @@ def draw(folder: Path, seed: int, per_class: int, side: int) -> Path:
 
 def trains_and_resumes(config: Config) -> list[str]:
     """Trains `mde`'s objective straight through, and again in two halves with a checkpoint between them."""
-    from da_keras.fitting.sight import Sight
-    from da_keras.runs.intake import Intake
-    from da_keras.runs.plan import Plan
+    from benchmarks.defaults.case import Case
     from da_keras.terms import paper_terms
-    from da_keras.training import devices
     from da_keras.training.learner import Learner
     from da_keras.training.trainer import Trainer
 
-    plan, problem, cluster = Plan.of(config), Intake.read(config).problem(), devices.discover()
-    whole, halves = Trainer(cluster), Trainer(cluster, Path(config.cache_dir, "halves"), Path(config.cache_dir, "logs"))
-    recipe, weights = plan.recipe(problem), []
-    learner = Learner(recipe, plan.backbone, whole)
-    batches = learner.batches(Sight(problem, plan.reader, cluster).pixels)
+    case, folder = Case.of(config), Path(config.cache_dir)
+    whole, halves = Trainer(case.sight.devices), Trainer(case.sight.devices, folder / "halves", folder / "logs")
+    recipe, weights = case.plan.recipe(case.problem), []
+    learner = Learner(recipe, case.plan.backbone, whole)
+    batches = learner.batches(case.sight.pixels)
     for trainer, steps in ((whole, _STEPS), (halves, _STEPS // 2), (halves, _STEPS)):
         model = learner.adapter(learner.new_tower(len(_COLOURS)), paper_terms())
         trainer.fit(config.backbone, model, batches, steps, recipe.xla)
@@ -79,7 +76,7 @@ def check(backbone: str, root: Path) -> list[str]:
     side = next(size for size in PRESETS[backbone].sizes if size >= _LEAST_SIDE)
     settings: dict[str, Any] = {"weights": "none", "image_size": side, "steps": _STEPS, "batch_size": 8}
     settings |= {"run_dir": str(root / backbone), "cache_dir": str(root / "cache")}
-    config = Config((str(root / "source"),), (str(root / "target"),), backbone=backbone, **settings)
+    config = Config(source=(str(root / "source"),), target=(str(root / "target"),), backbone=backbone, **settings)
     cells = [f"`{backbone}`"]
     for part, width in ((trains_and_resumes, 3), (exports, 1)):
         try:
