@@ -14,7 +14,7 @@ import da_keras
 from da_keras import files
 from da_keras.data.collection import Collection
 from da_keras.data.problem import Problem
-from da_keras.evaluation import cameras, rounds, scoring, tables, verdict
+from da_keras.evaluation import cameras, rounds, scoring, verdict
 from da_keras.evaluation.accuracy import target_accuracy
 from da_keras.evaluation.exhibits import Exhibits
 from da_keras.evaluation.truth import Sample, Truth
@@ -137,27 +137,3 @@ def assess(
     }
     # Through JSON, so that what is used at once equals what is loaded later.
     return Evidence(*json.loads(json.dumps([about, figures, shown], default=lambda value: np.asarray(value).tolist())))
-
-
-@dataclasses.dataclass(frozen=True)
-class Results:
-    """Until the job calls `assess`."""
-
-    outcome: "Outcome"
-    problem: Problem
-    truth: dict[str, Collection]
-    about: dict[str, Any]
-
-    @property
-    def labelled(self) -> Sample:
-        return Truth(self.problem, self.truth).own
-
-    def write_tables(self, predictions_file: Path, comparison_file: Path, spot_check: Path) -> None:
-        files.write_csv(predictions_file, *tables.predictions(self.outcome, self.problem, self.truth))
-        files.write_csv(comparison_file, *tables.comparison(self.outcome, self.problem, self.truth))
-        if not spot_check.exists():
-            rows = np.random.default_rng(self.about["seed"]).permutation(len(self.problem.target.images))[:50]
-            files.write_csv(spot_check, *tables.spot_check(self.problem, rows))
-
-    def metrics(self) -> dict[str, Any]:
-        return assess(self.outcome, self.problem, self.truth, self.about, [], {}).metrics()

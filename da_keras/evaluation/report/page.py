@@ -1,18 +1,17 @@
 """Makes `report.html` from stored evidence."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from da_keras.evaluation import templates
-from da_keras.evaluation.evidence import Evidence, assess
+from da_keras.evaluation.evidence import Evidence
 from da_keras.evaluation.report import plots
 
 _CONFUSIONS = 10
 
 
-def render(evidence: Any, exports: Any) -> str:
+def render(evidence: Evidence, exports: Mapping[str, Mapping[str, Any]]) -> str:
     """`exports` is that part of the exports' manifest."""
-    if not isinstance(evidence, Evidence):  # Until the job calls `assess`.
-        evidence, exports = assess(evidence.outcome, evidence.problem, evidence.truth, evidence.about, exports, {}), {}
     shown = evidence.exhibits
     names = [row["name"] for row in shown["classes"]]
     mistakes = sorted((cell for cell in shown["confusion"] if cell[0] != cell[1]), key=lambda cell: -cell[2])
