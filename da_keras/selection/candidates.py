@@ -1,6 +1,7 @@
 """Labels the target from several starts, each by rounds of closed-form self-training."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 import scipy.linalg
@@ -82,11 +83,12 @@ def _links(geometry: Geometry, p: np.ndarray) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((links.data * overlap**2, links.coords), links.shape)
 
 
-def label(geometry: Geometry, logits: np.ndarray, prior: np.ndarray, recipe: Recipe) -> list[np.ndarray]:
-    """Class probabilities for the target from three starts, with `prior` added to the logits of every round.
+def label(
+    geometry: Geometry, starts: Iterable[np.ndarray], logits: np.ndarray, prior: np.ndarray, recipe: Recipe
+) -> list[np.ndarray]:
+    """Class probabilities for the target from each of the logits in `starts`.
 
-    A lean of `logits` toward some classes may be real, or come from an offset. The first start believes it, the
-    second takes it away, and the third sets out from the source's class means alone.
+    `logits` tell which links of the graph to trust, and `prior` is added to the logits of every round.
     """
     target, anchors = _whitened(geometry, recipe)
     expected = [geometry.shares, np.full(len(anchors), 1 / len(anchors))]
@@ -100,11 +102,10 @@ def label(geometry: Geometry, logits: np.ndarray, prior: np.ndarray, recipe: Rec
         return smoothed
 
     def train(start: np.ndarray) -> np.ndarray:
-        beliefs = settle(start / 2)
+        beliefs = settle(start)
         for _ in range(recipe.rounds):
             cosines = _discriminant_cosines(target, anchors, geometry.cameras, beliefs, recipe.source_weight)
             beliefs = settle(recipe.scale * cosines + prior)
         return beliefs
 
-    centred = logits - class_means(logits, geometry.cameras)[geometry.cameras]
-    return [train(start) for start in (logits, centred, np.zeros_like(logits))]
+    return [train(start) for start in starts]

@@ -12,8 +12,7 @@ from da_keras.selection.geometry import Geometry, class_means, sample_by_class
 from da_keras.selection.observations import Observations
 
 _SOURCE_ROWS = 4000
-# The start that believes the baseline's lean counts as much as the two that do not.
-_START_WEIGHTS = (2, 1, 1)
+_LEAST_CHANCE = 0.007
 _REASONS = {
     "familiar": "The new images look like the labelled ones, so the classifier was left as it was.",
     "unsettled": "Attempts to sort the new images from different starting points disagreed, and none found clear "
@@ -33,8 +32,8 @@ class Rules:
     Attributes:
         familiar: the `shift.familiarity` from which the target counts as not shifted.
         overshoot: the `shift.overshoot` from which a camera's lean toward one class counts as an offset.
-        agreement: the share of images on which the other starts must agree with the first, unless one of them has
-        resemblance: this `Geometry.resemblance`.
+        agreement: the share of images on which each start must agree with the one that trusts the baseline most.
+        clarity: or else, the multiple of `_chance_resemblance` that some start must reach.
         loyalty, names: the weights of the baseline's and the names' logits in every round of self-training.
         vote: the baseline's, against 1 for all starts.
     """
@@ -43,7 +42,7 @@ class Rules:
     familiar: float = 0.75
     overshoot: float = 1.5
     agreement: float = 0.8
-    resemblance: float = 0.1
+    clarity: float = 3.0
     loyalty: float = 0.1
     names: float = 0.3
     vote: float = 0.25
@@ -69,6 +68,22 @@ def _without_offsets(seen: Observations, geometry: Geometry, limit: float) -> tu
     return logits, bool(collapsed.any())
 
 
+def _starts(logits: np.ndarray, cameras: np.ndarray) -> list[np.ndarray]:
+    """The baseline's lean toward some classes may be real, or come from an offset, so the starts span both views.
+
+    They are its labels, its doubts too, its logits without their lean, and nothing but the source's class means.
+    """
+    return [4 * logits, logits / 2, (logits - class_means(logits, cameras)[cameras]) / 2, np.zeros_like(logits)]
+
+
+def _chance_resemblance(geometry: Geometry, recipe: Recipe) -> float:
+    """What self-training finds in the target's mirror image, which is as spread out but has no class in its place."""
+    mirror = dataclasses.replace(geometry, target=-geometry.target)
+    nothing = np.zeros((len(mirror.target), len(mirror.shares)), np.float32)
+    (result,) = candidates.label(mirror, [nothing], nothing, nothing, recipe)
+    return mirror.resemblance(result.argmax(axis=1)) + _LEAST_CHANCE
+
+
 def _is_convincing(geometry: Geometry, before: np.ndarray, after: np.ndarray, agreement: float) -> bool:
     """Whether the new labels are very likely better than the old.
 
@@ -90,22 +105,23 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
 
     if seen.stand_in:
         baseline, collapsed = names.evened(seen.logits), False
-    elif shift.familiarity(geometry, seen.seed) >= rules.familiar:
-        return conclude("familiar")
     else:
         baseline, collapsed = _without_offsets(seen, geometry, rules.overshoot)
+        if not collapsed and shift.familiarity(geometry, seen.seed) >= rules.familiar:
+            return conclude("familiar")
     weight, named = 0.0, np.zeros_like(baseline)
     if seen.names is not None and not seen.stand_in and rules.names:
         rows = sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)
         weight = names.weight(seen.source[rows], seen.labels[rows], seen.names)
         named = weight * names.logits(seen.target, seen.names)
-    starts = candidates.label(geometry, baseline + named, rules.loyalty * baseline + rules.names * named, rules.recipe)
-    labels = np.array([start.argmax(axis=1) for start in starts])
-    agreement, resemblances = float(np.mean(labels[1:] == labels[0])), [geometry.resemblance(x) for x in labels]
-    record.update(agreement=agreement, resemblance=max(resemblances))
-    if agreement < rules.agreement and max(resemblances) < rules.resemblance:
+    logits, prior = baseline + named, rules.loyalty * baseline + rules.names * named
+    results = candidates.label(geometry, _starts(logits, geometry.cameras), logits, prior, rules.recipe)
+    labels = np.array([result.argmax(axis=1) for result in results])
+    resemblances = np.array([geometry.resemblance(each) for each in labels])
+    record["agreement"] = agreement = float(np.mean(labels == labels[0], axis=1).min())
+    if agreement < rules.agreement and resemblances.max() < rules.clarity * _chance_resemblance(geometry, rules.recipe):
         return conclude("offset", softmax(baseline, axis=1)) if collapsed else conclude("unsettled")
-    average = np.average(starts, axis=0, weights=np.multiply(_START_WEIGHTS, np.add(resemblances, 1e-6)))
+    average = np.average(results, axis=0, weights=resemblances + 1e-6)
     beliefs = ((average + rules.vote * softmax(baseline, axis=1)) / (1 + rules.vote)).astype(np.float32)
     if weight:
         record["names_weight"] = weight
