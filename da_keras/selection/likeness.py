@@ -8,7 +8,8 @@ from da_keras.data.sampling import sample
 
 _ROWS_FOR_AXES = 4000
 _DIMENSIONS = 128
-_WHITENING = 0.4
+_WHITENING = 0.3
+_SHARED = 0.2
 
 
 def points(features: np.ndarray) -> np.ndarray:
@@ -20,5 +21,5 @@ def points(features: np.ndarray) -> np.ndarray:
 
 
 def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """How alike each pair of points is: 1 for the same point, and 1/e for unrelated ones."""
-    return np.exp(a @ b.T - 1)
+    """How alike each pair of points is: their cosine, plus a part that all share, by which class shares are learnt."""
+    return a @ b.T + _SHARED
