@@ -1,140 +1,139 @@
-"""The default method against source-only on hard targets, with its calibration and an ablation.
+"""The accuracy of `auto`'s beliefs against the baseline's on hard cases, and an ablation.
 
 python -m benchmarks.stress --data_dir=data/
+
+Cases with the same source share one source-only head. No head is taught the beliefs, and no image is called unknown.
 """
 
 import dataclasses
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from absl import flags
-from scipy.special import softmax
 
-import da_keras
 from benchmarks import stress_cases
 from da_keras import files
-from da_keras.evaluation import scoring
+from da_keras.data.problem import Problem
 from da_keras.runs import cli
-from da_keras.runs.config import Config
-from da_keras.selection.choice import Rules, choose
+from da_keras.selection.candidates import Recipe
+from da_keras.selection.choice import Rules, choose, infer
 from da_keras.selection.geometry import Geometry
+from da_keras.selection.observations import Observations
+
+if TYPE_CHECKING:
+    from da_keras.runs.plan import Plan
+
+_ABLATIONS = {
+    "Everything": Rules(),
+    "No names": Rules(names=0),
+    "No smoothing over the graph": Rules(Recipe(smoothing=0)),
+    "No pull on the shares": Rules(Recipe(tolerance=1e-9)),
+    "A firm pull on the shares": Rules(Recipe(tolerance=np.inf)),
+    "No test for a shift": Rules(familiar=np.inf),
+    "No test for a collapse": Rules(overshoot=np.inf),
+    "Starts averaged even if they disagree": Rules(agreement=0),
+    "No vote for the baseline": Rules(vote=0),
+}
 
 
-def _ablations() -> dict[str, Rules]:
-    rules = Rules()
+def observe(problem: Problem, plan: "Plan", baselines: dict[str, Any]) -> Observations:
+    from da_keras.fitting.sight import Sight
+    from da_keras.training import devices
+    from da_keras.training.heads import Moments
+    from da_keras.training.learner import Learner
+    from da_keras.training.trainer import Trainer
 
-    def in_both(**changes: Any) -> Rules:
-        recipes: dict[str, Any] = {n: dataclasses.replace(getattr(rules, n), **changes) for n in ("cautious", "bold")}
-        return Rules(**recipes)
-
-    return {
-        "Everything": rules,
-        "No smoothing over the graph": in_both(smoothing=0),
-        "No self-training": in_both(rounds=0),
-        "No belief in class shares": Rules(needed_fit=np.inf),
-        "Class shares always believed": Rules(needed_fit=-np.inf, images_per_class=0, caution=0),
-        "No votes beside the believed shares": Rules(caution=0),
-        "No test for a shift": Rules(familiar=np.inf),
-        "No test for faint classes": Rules(least_correlation=-np.inf),
-        "No guards for small targets and close calls": Rules(least_images=0, least_per_class=0, lead=0),
-    }
+    sight = Sight(problem, plan.reader, devices.discover(), plan.config.seed)
+    if sight.start:
+        return sight.through(sight.start.tower)
+    recipe = plan.recipe(problem)
+    key = files.fingerprint([vars(recipe), [image.digest for image in problem.source.images]])
+    if key not in baselines:
+        learner = Learner(recipe, plan.backbone, Trainer(sight.devices), Moments.of(sight.frozen.source))
+        baselines[key] = learner.fit("source_only", learner.new_tower(len(problem.classes.names)), sight.frozen)
+    return sight.through(baselines[key])
 
 
-def measure(case: str, data: Path, config: Config, baselines: dict[str, Any], ablate: bool) -> dict[str, Any]:
-    from da_keras import experiment
-    from da_keras.methods.task import Pair
-    from da_keras.runs.suite.runner import share_baseline
-    from da_keras.training import devices, trainer
+def measure(seen: Observations, truth: np.ndarray, ablate: bool) -> dict[str, Any]:
+    def accuracy(scores: np.ndarray) -> float:
+        return 100 * float(np.mean((scores.argmax(axis=1) == truth)[truth >= 0]))
 
-    source, classes, target, scored = stress_cases.build(case, data, config)
-    trainer = trainer.Trainer(devices.discover())
-    task = experiment.prepare(config, source.labelled, target.unlabelled, classes, trainer)
-    share_baseline(task, source, baselines)
     start = time.process_time()
-    choice = task.choice
-    record: dict[str, Any] = {"seconds_to_choose": time.process_time() - start, "choice": choice.record}
-    features = experiment.prepare(config, source.labelled, scored.entries, classes, trainer).inputs.target
-    truth = np.array([classes.index[entry.label or ""] for entry in scored.entries])
-    for name, result in zip(("source_only", "adapted"), experiment.solve(task), strict=True):
-        p = softmax(result.tower.outputs(features) / result.temperature, axis=1)
-        record[name] = scoring.score(truth, p.argmax(axis=1), p.max(axis=1))
-    if ablate and not case.endswith("unseen"):
-        row = {entry.digest: i for i, entry in enumerate(target.unlabelled)}
-        rows = [row[entry.digest] for entry in scored.entries]
-        choices = {name: choose(task.geometry, rules) for name, rules in _ablations().items()}
-        geometry = Geometry.of(task.inputs.source, task.labels, task.inputs.target, task.baseline_logits, whitening=0)
-        choices["No whitening"] = choose(geometry, Rules())
-        plain = dataclasses.replace(task.geometry)
-        vars(plain)["agreeing_graph"] = plain.graph
-        choices["No weakening of links where source-only disagrees"] = choose(plain, Rules())
-        if config.backbone.startswith("dinov2"):
-            halves = Pair(*(x[:, : x.shape[1] // 2] for x in task.inputs))
-            class_token = dataclasses.replace(task, inputs=halves)
-            share_baseline(class_token, source, baselines)
-            choices["No patch tokens"] = class_token.choice
-        record["ablation"] = {
-            name: 100 * float(np.mean(each.beliefs.argmax(axis=1)[rows] == truth)) for name, each in choices.items()
-        }
+    choice = infer(seen)
+    record = {**choice.record, "seconds": time.process_time() - start, "images": int(np.sum(truth >= 0))}
+    record.update(baseline=accuracy(seen.logits), auto=accuracy(choice.beliefs))
+    if ablate:
+        geometry = Geometry.of(seen)
+        record["ablation"] = {name: accuracy(choose(seen, geometry, r).beliefs) for name, r in _ABLATIONS.items()}
     return record
 
 
 def tabulate(records: dict[str, list[dict[str, Any]]]) -> str:
-    """The means over each case's seeds, and the worst seed's gain."""
+    """A row for each pair, with the mean gain of each kind of case over its seeds, and then the runs that lost."""
     from da_keras.runs.suite.tables import markdown
 
-    def scores(seeds: list[dict[str, Any]]) -> np.ndarray:
-        keys = ("accuracy", "calibration_error", "accuracy_at_80_coverage")
-        return np.array([[[r[name][key] for name in ("source_only", "adapted")] for key in keys] for r in seeds])
+    def lost(record: dict[str, Any], accuracy: float) -> bool:
+        return record["baseline"] - accuracy > max(1, 100 / record["images"]) + 1e-6
 
-    def cells(seeds: list[dict[str, Any]]) -> list[str]:
-        values = scores(seeds)
-        gains = values[:, 0, 1] - values[:, 0, 0]
-        pairs = [f"{before:.1f} → {after:.1f}" for before, after in values.mean(axis=0)]
-        return [pairs[0], f"{gains.mean():+.1f}", f"{gains.min():+.1f}", *pairs[1:]]
+    def means(some: list[dict[str, Any]]) -> list[str]:
+        return [f"{np.mean([record[key] for record in some]):.1f}" for key in ("baseline", "auto")]
 
+    pairs: dict[str, list[dict[str, Any]]] = {}
+    gains: dict[str, list[str]] = {}
+    for case, seeds in records.items():
+        pair, _, kind = case.partition(":")
+        pairs.setdefault(pair, []).extend(seeds)
+        gains.setdefault(pair, []).append(f"{kind} {np.mean([r['auto'] - r['baseline'] for r in seeds]):+.1f}")
     every = [record for seeds in records.values() for record in seeds]
-    rows = [
-        [f"`{case}`", f"{np.mean([r['adapted']['images'] for r in seeds]):.0f}", *cells(seeds)]
-        for case, seeds in records.items()
-    ]
-    header = ["Case", "Images", "Accuracy", "Gain", "Worst seed", "Calibration error", "Accuracy at 80% coverage"]
-    text = markdown(header, [*rows, ["All", "", *cells(every)]])
+    rows = [[pair.replace(">", "→"), *means(some), ", ".join(gains[pair])] for pair, some in pairs.items()]
+    text = markdown(["Pair", "Baseline", "`auto`", "Gains"], [*rows, [f"All {len(every)} runs", *means(every), ""]])
+    losers = [(case, r) for case, seeds in records.items() for r in seeds if lost(r, r["auto"])]
+    named = "; ".join(f"`{case}` ({' to '.join(means([r]))} on {r['images']} images)" for case, r in losers)
+    text += f"\nLost more than a point and an image: {named or 'none'}.\n"
+    text += f"Called convincing: {sum(r['convincing'] for r in every)} runs, "
+    text += f"{sum(r['convincing'] for _, r in losers)} of them among those that lost.\n"
     if ablated := [record for record in every if "ablation" in record]:
-        names = ablated[0]["ablation"]
-        gains = {name: [r["ablation"][name] - r["source_only"]["accuracy"] for r in ablated] for name in names}
-        rows = [[name, f"{np.mean(values):+.1f}", f"{min(values):+.1f}"] for name, values in gains.items()]
-        text += "\n" + markdown(["Pseudo-labels from", "Mean gain", "Worst"], rows)
-    return text + f"\nChoosing took at most {max(r['seconds_to_choose'] for r in every):.0f} seconds of CPU time.\n"
+        rows = []
+        for name in _ABLATIONS:
+            changes = [r["ablation"][name] - r["baseline"] for r in ablated]
+            count = sum(lost(r, r["ablation"][name]) for r in ablated)
+            rows.append([name, f"{np.mean(changes):+.1f}", f"{min(changes):+.1f}", str(count)])
+        text += "\n" + markdown(["Beliefs from", "Mean gain", "Worst", "Runs that lost"], rows)
+    return text + f"\nThe slowest case took {max(r['seconds'] for r in every):.1f} seconds of CPU time.\n"
 
 
 def main() -> None:
     values, config = flags.FLAGS, cli.config_from_flags()
     cli.require_paths(data_dir=config.data_dir)
     cli.start_tensorflow()
-    from da_keras import defaults
+    from da_keras.runs.plan import Plan
+    from da_keras.runs.suite.runner import code_id
 
+    plans = [Plan.of(dataclasses.replace(config, seed=seed, finetune=False)) for seed in values.seed]
     baselines: dict[str, Any] = {}
+    code = [code_id(), files.sha256(Path(__file__)), files.sha256(Path(stress_cases.__file__))]
 
-    def record(case: str, seed: int, ablate: bool) -> dict[str, Any]:
-        seeded = defaults.resolve(dataclasses.replace(config, seed=seed))
-        name = files.fingerprint([da_keras.__version__, case, seeded.model_settings(), ablate])[:24]
+    def record(case: str, plan: "Plan", ablate: bool) -> dict[str, Any]:
+        problem, truth = stress_cases.build(case, Path(config.data_dir).expanduser(), config.places, plan.config.seed)
+        images = [image.digest for rows in (problem.source, problem.target) for image in rows.images]
+        name = files.fingerprint([code, case, plan.config.model_settings(), images, ablate])[:24]
         if not (path := Path(values.output_dir, f"{name}.json")).exists():
-            files.write_json(path, measure(case, Path(config.data_dir), seeded, baselines, ablate))
-        return json.loads(path.read_text())
+            files.write_json(path, {"case": case, **measure(observe(problem, plan, baselines), truth, ablate)})
+        return json.loads(path.read_text(encoding="utf-8"))
 
     for part in values.parts:
-        ablated = values.seed[0] if values.ablation and part == "development" else None
-        records = {case: [record(case, s, s == ablated) for s in values.seed] for case in stress_cases.CASES[part]}
-        print(f"{part}, {config.method} on {config.backbone}, seeds {values.seed}\n\n{tabulate(records)}", flush=True)
+        ablate = values.ablation and part == "development"
+        records = {case: [record(case, plan, ablate) for plan in plans] for case in stress_cases.CASES[part]}
+        print(f"{part}, {config.backbone}, seeds {values.seed}\n\n{tabulate(records)}", flush=True)
 
 
 if __name__ == "__main__":
-    flags.DEFINE_multi_enum("parts", list(stress_cases.CASES), list(stress_cases.CASES), "Which cases to run.")
-    flags.DEFINE_multi_integer("seed", [0, 1, 2], "Of training and of the subsets. Repeat it for several.", 0)
-    flags.DEFINE_boolean("ablation", False, "Leave out each part of auto, on the development cases' first seed.")
+    flags.DEFINE_multi_enum("parts", ["development", "held_out", "names"], list(stress_cases.CASES), "Cases to run.")
+    flags.DEFINE_multi_integer("seed", [0], "Of training and of the subsets. Repeat it for several.", 0)
+    flags.DEFINE_boolean("ablation", False, "Leave out each part of auto, on the development cases.")
     flags.DEFINE_string("output_dir", "runs/stress", "For each case's result, so that the command resumes.")
-    cli.define_flags("data_dir", "cache_dir", "backbone", "method")
+    cli.define_flags("data_dir", "cache_dir", "backbone")
     cli.run(main)
