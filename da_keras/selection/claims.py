@@ -1,8 +1,8 @@
 """Finds the groups of target images that no class claims.
 
 Every source image hands out one vote among the target images that are most like it. A group that gets few votes, and
-that does not point the way of any class, is of none. Some groups of real classes look a little like that too, so the bar
-depends on how much of the target is plainly unclaimed.
+that does not point the way of any class, is of none. Some groups of real classes look a little like that too, so the
+bar depends on how much of the target is plainly unclaimed.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from da_keras.data.sampling import sample
 from da_keras.selection.comparison import Comparison
-from da_keras.selection.geometry import class_means, nearest, unit
+from da_keras.selection.geometry import class_means, nearest, sample_by_class, unit
 from da_keras.selection.observations import Observations
 
 _ROWS = 2000
@@ -76,20 +76,13 @@ def _smoothed(values: np.ndarray, points: np.ndarray, cosines: np.ndarray) -> np
 def measure(both: Comparison) -> tuple[np.ndarray, np.ndarray]:
     """Each target image's votes, and its cosine to the nearest class as a share of the typical class's best ones."""
     source, target = _whitened(both)
-    means, voters = class_means(source, both.labels), _voters(both.labels)
+    means, voters = class_means(source, both.labels), sample_by_class(both.labels, _ROWS, 0)
     points = unit(target - _offset(source[voters], means, target[sample(len(target), _ROWS)]))
     cosines = points @ unit(means).T
     own = np.stack([_votes(unit(source[voters]), both.labels[voters], points), cosines.max(axis=1)], axis=1)
     (votes, fits), labels = _smoothed(own, points, cosines).T, cosines.argmax(axis=1)
     best = np.median([np.quantile(fits[labels == label], 0.9) for label in np.unique(labels)])
     return votes, fits / max(best, 1e-6)
-
-
-def _voters(labels: np.ndarray) -> np.ndarray:
-    """A sample of the source's rows with every class in it."""
-    most = max(4, _ROWS // (labels.max() + 1))
-    classes = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
-    return np.concatenate([rows[sample(len(rows), most)] for rows in classes])
 
 
 def unclaimed(seen: Observations) -> np.ndarray:

@@ -10,16 +10,22 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from da_keras.selection import names
 from da_keras.selection.comparison import Comparison
 from da_keras.selection.observations import Observations
 
 _MOST = 0.995
 _COVERAGE = 0.9
+# The chance that most answers are wrong, from which there is an alarm.
+_ALARM = 0.1
 # The correlations at which the classes are lost in the target, and at which they are plain.
-_FAINT, _PLAIN = 0.1, 0.2
+_FAINT_TO_PLAIN = (0.1, 0.2)
+# Images that stand in for a source are part of the target, and so correlate with it anyway.
+_WITH_STAND_INS = (0.28, 0.38)
+_SMALL_TO_LARGE_SHIFT = (2.0, 3.0)
 # How many checked images an estimate without labels is worth, at those two.
 _LEAST_WEIGHT, _MOST_WEIGHT = 3.0, 16.0
-_COLLAPSE = 0.6
+_COLLAPSE, _FEW_IMAGES = 0.6, 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Estimate:
         accuracy: its mean, from 0 to 1.
         weight: the number of checked images that it is worth.
         basis: what it rests on, to follow "It rests on".
-        signs: of trouble. They are alarms unless the accuracy is surely above a half.
+        signs: of trouble. They are alarms unless the accuracy is very likely above a half.
     """
 
     accuracy: float
@@ -66,7 +72,7 @@ class Estimate:
             "expected_accuracy": 100 * self.accuracy,
             "expected_range": [100 * min(float(low), self.accuracy), 100 * max(float(high), self.accuracy)],
             "basis": f"It rests on {self.basis}.",
-            "alarms": list(signs) if low < 0.5 else [],
+            "alarms": list(signs) if scipy.stats.beta.cdf(0.5, *self._shape()) > _ALARM else [],
         }
 
 
@@ -74,20 +80,39 @@ def inherited(accuracy: float) -> Estimate:
     return Estimate(min(accuracy, _MOST), _MOST_WEIGHT, "the expected accuracy of the model that taught this one")
 
 
+def _plainness(both: Comparison, labels: np.ndarray, stand_in: bool) -> float:
+    """From 0 to 1, how clearly the target shows the classes that it was given."""
+    plain = np.interp(both.correlation(labels), _WITH_STAND_INS if stand_in else _FAINT_TO_PLAIN, (0, 1))
+    if stand_in or (np.bincount(labels).max() <= _COLLAPSE * len(labels) and len(labels) >= _FEW_IMAGES):
+        return float(plain)
+    # One class, or a few images, hold no differences to correlate. Then the target must lie near to those classes.
+    return float(max(plain, np.interp(both.shift(labels), _SMALL_TO_LARGE_SHIFT, (1, 0))))
+
+
 def estimate(seen: Observations, beliefs: np.ndarray) -> Estimate:
-    """For the labels that `seen.logits` give, without looking at any true one."""
-    labels = seen.logits.argmax(axis=1)
-    both = Comparison.of(seen)
-    plain = float(np.interp(both.correlation(labels), (_FAINT, _PLAIN), (0, 1)))
+    """For the labels that `seen.logits` give, without looking at any true one.
+
+    Where the classes are plain it is the larger of two estimates, since each is too modest in some cases: what the
+    study's beliefs give to the labels, and how often the nearest class mean agrees and is likely to be right itself.
+    Where they are faint the beliefs mean nothing, and the agreement is all that is left.
+    """
+    labels, both = seen.logits.argmax(axis=1), Comparison.of(seen)
     belief = float(np.take_along_axis(beliefs, labels[:, None], axis=1).mean())
-    agreement = float(np.mean(both.cosines().argmax(axis=1) == labels))
-    accuracy = min(plain * belief + (1 - plain) * agreement, _MOST)
+    witness = both.nearest_class(both.target)
+    if seen.stand_in and seen.names is not None:
+        witness = names.logits(seen.target, seen.names).argmax(axis=1)
+    agreement, plain = float(np.mean(witness == labels)), _plainness(both, labels, seen.stand_in)
+    confirmed = agreement * float(np.mean(both.nearest_class(both.source) == both.labels))
     signs = []
-    if (share := np.bincount(labels).max() / len(labels)) > _COLLAPSE:
+    if (share := np.bincount(labels).max() / len(labels)) > _COLLAPSE and len(labels) >= _FEW_IMAGES:
         signs.append(f"{share:.0%} of the images get the same answer.")
     if plain < 0.5:
-        signs.append("What tells the classes apart in the labelled images can hardly be seen in the new ones.")
+        signs.append("What tells the classes apart can hardly be seen in the new images.")
     if agreement < 0.6:
         signs.append(f"A second, simpler model disagrees with {1 - agreement:.0%} of the answers.")
-    weight = _LEAST_WEIGHT + plain * (_MOST_WEIGHT - _LEAST_WEIGHT)
-    return Estimate(accuracy, weight, "how often simpler models give the same answers, not on any label", tuple(signs))
+    return Estimate(
+        min(plain * max(belief, confirmed) + (1 - plain) * agreement, _MOST),
+        _LEAST_WEIGHT + plain * (_MOST_WEIGHT - _LEAST_WEIGHT),
+        "how far simpler models give the same answers, not on any label of the new images",
+        tuple(signs),
+    )

@@ -2,31 +2,15 @@
 
 import numpy as np
 
-from da_keras.data.sampling import sample
 from da_keras.selection.boundary import FLOOR
-from da_keras.selection.geometry import Geometry, class_means, nearest, unit
+from da_keras.selection.geometry import class_means, nearest, sample_by_class, unit
 from da_keras.selection.observations import Observations
 
-_SOURCE_ROWS = 6000
-_TARGET_ROWS = 2000
+_SOURCE_ROWS = 2000
 _BLOCK = 4096
 # Ratios of squared distances.
 _BLANK, _FAR = 0.4, 3.0
 _MOST_FAR = 0.2
-
-
-def familiarity(geometry: Geometry) -> float:
-    """About 1 if target images lie as close to the source as its own images do, and 0 if all lie further.
-
-    Each image's similarity to its nearest source image is ranked among those that the same class's source images
-    have to theirs. Without a shift the mean rank is a half, whatever the target's class shares.
-    """
-    centre, labels = geometry.source.mean(axis=0), geometry.labels[:_SOURCE_ROWS]
-    source = unit(geometry.source[:_SOURCE_ROWS] - centre)
-    usual = nearest(source, source, 1)[0][:, 0]
-    found, rows = nearest(unit(geometry.target[:_TARGET_ROWS] - centre), source, 1)
-    ranks = [np.mean(usual[labels == labels[row]] < value) for value, row in zip(found[:, 0], rows[:, 0], strict=True)]
-    return min(1.0, 2 * float(np.mean(ranks)))
 
 
 def likeness(source: np.ndarray, target: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -47,7 +31,7 @@ def outliers(seen: Observations) -> np.ndarray:
         blocks = (unit(seen.target[i : i + _BLOCK]) for i in range(0, len(seen.target), _BLOCK))
         return np.concatenate([2 - 2 * nearest(block, keys, 1)[0][:, 0] for block in blocks]) + FLOOR
 
-    source = unit(seen.source[sample(len(seen.source), _TARGET_ROWS, seen.seed)])
+    source = unit(seen.source[sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)])
     gaps = distances(source)
     blank = np.zeros(len(gaps), bool) if seen.blanks is None else distances(unit(seen.blanks)) < _BLANK * gaps
     if blank.all():
