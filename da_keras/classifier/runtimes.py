@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from da_keras.classifier.metadata import METADATA, check_format
-from da_keras.classifier.model import Classifier, load_classifier
+from da_keras.classifier.model import load_classifier
 from da_keras.classifier.runtime import Outputs, Runtime
 from da_keras.data.rows import resize
 from da_keras.errors import UserError, brief
@@ -33,10 +33,6 @@ def _unservable_nodes(folder: Path) -> list[str]:
             if compiled or node.op.startswith("Xla") or "PyFunc" in node.op or node.op in ("ReadFile", "WriteFile"):
                 found.append(f"{node.name} ({'needs XLA' if compiled else node.op})")
     return found
-
-
-def from_keras(classifier: Classifier) -> Runtime:
-    return classifier.runtime
 
 
 def _exported(

@@ -104,7 +104,7 @@ def find(extents: Iterable[Extent | None]) -> dict[str, tuple[float, float]]:
 
 def nearest(own: Ranges, known: Sequence[Sequence[Any]]) -> Ranges:
     """Replaces each range by the closest of the `known` ones for its type, which are like `Range`."""
-    by_kind = {kind: [pair for name, *pair in known if name == kind] or [levels] for kind, levels in own.items()}
+    by_kind = {kind: [pair for name, *pair in known if name == kind] or [[*levels]] for kind, levels in own.items()}
     return {kind: min(pairs, key=functools.partial(math.dist, own[kind])) for kind, pairs in by_kind.items()}
 
 

@@ -67,7 +67,7 @@ class Entry:
 
 def as_entries(images: Any) -> list[Entry]:
     """One path, array or PIL image, or any number of them. Three axes are one image if the last has 4 or fewer."""
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     if isinstance(images, str | os.PathLike | Image.Image) or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
         images = [images]
     if not isinstance(images, Iterable):

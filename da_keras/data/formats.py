@@ -21,8 +21,9 @@ from da_keras.data.picture import Picture, UnreadableImage, check_size, split_al
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 JPEG_END = b"\xff\xd9"
 # Two ways for a JPEG that lacks its end marker to go on. If it is whole, neither shows outside its last block.
-JPEG_ENDINGS = (bytes(64) + JPEG_END, b"\xaa\x5b\xed\x76" * 16 + JPEG_END)
-JPEG_BLOCK_PIXELS = 16 * 16
+# Both start with a zero, which a last byte of 255 needs after it.
+JPEG_ENDINGS = (bytes(64) + JPEG_END, b"\0" + b"\xaa\x5b\xed\x76" * 16 + JPEG_END)
+JPEG_BLOCK_PIXELS = 17 * 17  # Colours bleed one pixel beyond a block.
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 # How ImageMagick and GIMP keep EXIF in a PNG's text.
@@ -48,11 +49,12 @@ def _open(plugin: str, data: bytes) -> ImageFile.ImageFile:
 
 def from_pillow(image: Image.Image) -> Picture:
     image.load()
-    about = {"profile": image.info.get("icc_profile"), "orientation": orientation(image.info.get("exif", b""))}
+    profile, turn = image.info.get("icc_profile"), orientation(image.info.get("exif", b""))
     if image.mode in ("CMYK", "I", "F") or image.mode.startswith("I;16"):
-        return Picture(np.atleast_3d(image), **about)
+        return Picture(np.atleast_3d(np.asarray(image)), profile=profile, orientation=turn)
     mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
-    return Picture(*split_alpha(np.asarray(image if image.mode == mode else image.convert(mode))), **about)
+    samples, alpha = split_alpha(np.asarray(image if image.mode == mode else image.convert(mode)))
+    return Picture(samples, alpha, profile=profile, orientation=turn)
 
 
 def plain(plugin: str, data: bytes) -> Picture:
@@ -61,7 +63,7 @@ def plain(plugin: str, data: bytes) -> Picture:
 
 def _deep_jpeg(data: bytes) -> Picture | None:
     """Pillow reads 8 bits only."""
-    at, about = 2, {}
+    at, turn = 2, 1
     while data[at : at + 1] == b"\xff" and len(segment := data[at + 1 : at + 10]) == 9:
         marker, length, bits, height, width, _ = struct.unpack(">BHBHHB", segment)
         if marker in (0xC0, 0xC1, 0xC2, 0xC3) and bits != 8:
@@ -69,9 +71,9 @@ def _deep_jpeg(data: bytes) -> Picture | None:
             if JPEG_END not in data[at:]:
                 raise UnreadableImage("image file is truncated")
             white = 2**bits - 1 if bits < 16 else None
-            return Picture(np.atleast_3d(imagecodecs.jpeg8_decode(data)), white=white, **about)
+            return Picture(np.atleast_3d(imagecodecs.jpeg8_decode(data)), white=white, orientation=turn)
         if data[at + 1 : at + 2] + data[at + 4 : at + 10] == b"\xe1Exif\0\0":
-            about["orientation"] = orientation(data[at + 4 : at + 2 + length])
+            turn = orientation(data[at + 4 : at + 2 + length])
         at += 2 + length
     return None
 

@@ -23,7 +23,10 @@ def _of_array(name: str, pixels: np.ndarray, tags: tuple[Any, ...] = ()) -> byte
     pixels = pixels[..., 0] if channels == 1 else pixels
     if pixels.dtype == np.uint8:
         return to_png(pixels)
-    layout = {"photometric": "rgb" if channels > 2 else "minisblack", "extrasamples": [2] * (1 - channels % 2)}
+    layout: dict[str, Any] = {
+        "photometric": "rgb" if channels > 2 else "minisblack",
+        "extrasamples": [2] * (1 - channels % 2),
+    }
     planes = "contig" if channels > 1 else None
     tifffile.imwrite(
         buffer := io.BytesIO(), pixels, **layout, planarconfig=planes, metadata=None, software=False, extratags=tags

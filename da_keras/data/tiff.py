@@ -11,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from da_keras.data import formats
 from da_keras.data.picture import MAX_BYTES, Picture, UnreadableImage, check_size
 
-_COLOURS = {
+_COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.PALETTE: 1,

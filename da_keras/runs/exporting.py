@@ -19,11 +19,11 @@ def add_missing(
     directory: RunDirectory, formats: Sequence[str], int8: bool, images: Sequence[Entry], classifier: Classifier | None
 ) -> None:
     """Publishes the formats that the model lacks, and sets an earlier model's aside. The caller holds the lock."""
-    folder.set_aside_stale(directory.model, directory.export)
-    done = folder.published(directory.model, directory.export)
+    folder.set_aside_stale(directory.exported_model, directory.export)
+    done = folder.published(directory.exported_model, directory.export)
     lacking = [name for name in formats if int8 and name in publish.WITH_INT8 and f"{name}_int8" not in done]
     if formats := [name for name in formats if name not in done or name in lacking]:
-        publish.publish(directory.model, directory.export, formats, images, int8=int8, classifier=classifier)
+        publish.publish(directory.exported_model, directory.export, formats, images, int8=int8, classifier=classifier)
 
 
 def export(config: Config, images: str = "") -> dict[str, Any]:
@@ -37,4 +37,4 @@ def export(config: Config, images: str = "") -> dict[str, Any]:
     config = dataclasses.replace(config, cache_dir=config.cache_dir or paths["cache_dir"], data_dir=paths["data_dir"])
     with directory.locked():
         entries = [entry for spec in specs for entry in reading.find(spec, config.places)[0]]
-        return publish.publish(directory.model, directory.export, config.export, entries, int8=config.int8)
+        return publish.publish(directory.exported_model, directory.export, config.export, entries, int8=config.int8)

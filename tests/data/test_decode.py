@@ -63,6 +63,16 @@ def test_an_image_that_is_not_read_is_known_and_named(data, reason, tmp_path):
         decode(path)
 
 
+def test_a_jpeg_without_its_end_is_read_only_if_it_is_whole():
+    rng = np.random.default_rng(0)
+    photos = [pictures.save(rng.integers(0, 256, (48, 64, 3), np.uint8), "JPEG") for _ in range(100)]
+    assert any(data[-4:-2] == b"\xff\0" for data in photos)
+    for data in photos:
+        np.testing.assert_array_equal(decode(data[:-2] + bytes(9)), decode(data))
+        with pytest.raises(UnreadableImage):
+            decode(data[:-500] + bytes(500))
+
+
 def test_text_is_no_image(tmp_path):
     for text in ("BMW,car", "P1 0\nP2 1", "P1,mug", ""):
         (tmp_path / "list").write_text(text)
