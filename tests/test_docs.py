@@ -1,7 +1,9 @@
 """The examples in the docs, and the notebook with the demo in it, run."""
 
+import contextlib
 import json
 import re
+from unittest import mock
 
 import nbclient
 import nbformat
@@ -11,6 +13,8 @@ from da_keras.backbones.presets import PRESETS
 from da_keras.methods import METHODS
 from da_keras.runs.config import Config
 from tests import helpers
+
+NOTEBOOK = helpers.ROOT / "colab/da_keras.ipynb"
 
 
 @pytest.mark.parametrize(
@@ -33,12 +37,37 @@ def test_every_flag_is_documented():
     assert [name for name in Config.__dataclass_fields__ if not re.search(f"`--(no)?{name}`", page)] == []
 
 
-def test_the_notebook_runs_and_the_demo_gains_ten_points(tmp_path):
-    notebook = nbformat.read(helpers.ROOT / "colab/da_keras.ipynb", 4)
+def test_the_notebook_runs_the_demo_gains_ten_points_and_labels_add_to_that(tmp_path):
+    notebook = nbformat.read(NOTEBOOK, 4)
+    del notebook.cells[1]
+    notebook.cells.append(nbformat.v4.new_code_cell("Path('first.json').write_text(json.dumps(metrics))"))
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
     outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
-    assert outputs.count("with confidence") == 5 and "t-SNE" in outputs
-    metrics = json.loads((tmp_path / "runs/notebook/metrics.json").read_text())
-    assert metrics["target_accuracy"] >= metrics["source_only_target_accuracy"] + 10
+    assert outputs.count("with confidence") >= 5 and "t-SNE" in outputs
+    first, last = (json.loads((tmp_path / name).read_text()) for name in ("first.json", "runs/notebook/metrics.json"))
+    assert last["target_accuracy"] > first["target_accuracy"] >= first["source_only_target_accuracy"] + 10
     demo = {line for line in (helpers.ROOT / "flags/demo.cfg").read_text().splitlines() if line.startswith("--")}
     assert demo <= set((tmp_path / "runs/notebook/flags.cfg").read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("file", "opened_in", "setting", "expected"),
+    [
+        ("my clone/da_keras/py.typed", "my clone/colab", "", "{root}/my clone"),
+        ("clone/da_keras/py.typed", "", "", "{root}/clone"),
+        ("da_keras-1-py3-none-any.whl", "", "", "{root}/da_keras-1-py3-none-any.whl"),
+        ("other", "", "file:///clone", "git+file:///clone"),
+        ("other", "", "", None),
+    ],
+)
+def test_the_notebook_finds_the_package_or_says_what_to_do(file, opened_in, setting, expected, tmp_path, monkeypatch):
+    for folder in ((tmp_path / file).parent, tmp_path / opened_in):
+        folder.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    monkeypatch.chdir(tmp_path / opened_in)
+    asked = []
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: [mock.Mock() for _ in asked])
+    code = nbformat.read(NOTEBOOK, 4).cells[1].source.replace('PACKAGE = ""', f"PACKAGE = {setting!r}")
+    with contextlib.nullcontext() if expected else pytest.raises(SystemExit, match="Set PACKAGE"):
+        exec(re.sub("%pip (.*)", r"asked.append(shlex.split(f'\1')[-1])", code), {"asked": asked})
+    assert asked == ([expected.format(root=tmp_path)] if expected else [])

@@ -77,10 +77,10 @@ def observe(classifier: Classifier, entries: Sequence[Entry]) -> Observed:
 
 
 def _run_of(model: Path) -> RunDirectory:
-    """The run that `model` is, or whose `model.keras` or export it is."""
+    """The run that `model` is, or whose model, student or export it is."""
     model = Path(os.path.abspath(model))
     for run in map(RunDirectory, (model, *model.parents)):
-        if run.model.is_file() and (model in (run.path, run.model) or model.is_relative_to(run.export)):
+        if run.model.is_file() and (model in (run.path, run.model, run.student) or model.is_relative_to(run.export)):
             if run.reference.exists():
                 return run
             if run.is_claimed:
