@@ -24,9 +24,11 @@ _SHRINKAGE = 0.5
 _IMAGE_SCALE, _CLASS_SCALE = 20.0, 15.0
 _LEAST_IMAGES = 40
 _FEWEST_VOTES = np.exp(-2)
-# The bar rises from the first value to the second as the support of the weakest share of the target falls.
-_WEAKEST = 0.15
-_BARS, _WEAK_SUPPORT = (0.9, -0.75), (-0.3, -0.05)
+_CLOSEST = 5
+_WEAKEST_CLASS = 0.4
+# The bar falls from high to low as the support of the target's weakest share rises through this range.
+_WEAKEST, _OPEN_TO_CLOSED = 0.15, (0.3, 0.55)
+_HIGH_BAR, _LOW_BAR = 1.2, -0.5
 
 
 def _whitened(both: Comparison) -> tuple[np.ndarray, np.ndarray]:
@@ -73,22 +75,48 @@ def _smoothed(values: np.ndarray, points: np.ndarray, cosines: np.ndarray) -> np
     return result
 
 
-def measure(both: Comparison) -> tuple[np.ndarray, np.ndarray]:
-    """Each target image's votes, and its cosine to the nearest class as a share of the typical class's best ones."""
+def _support(both: Comparison) -> np.ndarray:
+    """For each target image: about 2 for a class's best matches, and less by the log of its votes and by its misfit.
+
+    Both are measured against the best matches of its own class where those are weak. A class may be large, so that its
+    votes are spread thin, or look very different in the target, and yet claim its images.
+    """
     source, target = _whitened(both)
     means, voters = class_means(source, both.labels), sample_by_class(both.labels, _ROWS, 0)
-    points = unit(target - _offset(source[voters], means, target[sample(len(target), _ROWS)]))
-    cosines = points @ unit(means).T
-    own = np.stack([_votes(unit(source[voters]), both.labels[voters], points), cosines.max(axis=1)], axis=1)
-    (votes, fits), labels = _smoothed(own, points, cosines).T, cosines.argmax(axis=1)
-    best = np.median([np.quantile(fits[labels == label], 0.9) for label in np.unique(labels)])
-    return votes, fits / max(best, 1e-6)
+    source = source[voters]
+    points = unit(target - _offset(source, means, target[sample(len(target), _ROWS)]))
+    cosines, closest = points @ unit(means).T, min(_CLOSEST, len(source) // len(means))
+    own = (
+        _votes(unit(source), both.labels[voters], points),
+        cosines.max(axis=1),
+        nearest(points, unit(source), closest)[0].mean(axis=1),
+    )
+    votes, to_mean, to_images = _smoothed(np.stack(own, axis=1), points, cosines).T
+    labels = np.unique(cosines.argmax(axis=1), return_inverse=True)[1]
+    members = [labels == label for label in range(labels.max() + 1)]
+
+    def top(values: np.ndarray) -> np.ndarray:
+        return np.array([np.quantile(values[rows], 0.9) for rows in members])
+
+    to_mean, to_images = (fits / max(np.median(top(fits)), 1e-6) for fits in (to_mean, to_images))
+    count = max(3, len(points) // (5 * len(means)))
+    best = np.array([np.sort(to_mean[rows])[-count:].mean() for rows in members])
+    votes = np.maximum(votes / np.minimum(top(votes), 1)[labels], _FEWEST_VOTES)
+    return np.log(votes) + (to_mean + to_images) / np.clip(best, _WEAKEST_CLASS, 1)[labels]
+
+
+def _divide(values: np.ndarray) -> float:
+    """Otsu's threshold: the one that parts the values into the two most different groups."""
+    values = np.sort(values)
+    below, sums = np.arange(1, len(values)), np.cumsum(values - values.mean())[:-1]
+    split = np.argmax(sums**2 / (below * (len(values) - below)))
+    return float(values[split : split + 2].mean())
 
 
 def unclaimed(seen: Observations) -> np.ndarray:
     """For each target row. Images that stand in for a source show each class too narrowly to vote on the rest."""
     if seen.stand_in or len(seen.target) < _LEAST_IMAGES:
         return np.zeros(len(seen.target), bool)
-    votes, fits = measure(Comparison.of(seen))
-    support = np.log(np.maximum(votes, _FEWEST_VOTES)) + 2 * fits
-    return support < np.interp(np.quantile(support, _WEAKEST), _WEAK_SUPPORT, _BARS)
+    support = _support(Comparison.of(seen))
+    bars = min(_HIGH_BAR, _divide(support)), _LOW_BAR
+    return support < np.interp(np.quantile(support, _WEAKEST), _OPEN_TO_CLOSED, bars)

@@ -10,7 +10,6 @@ _SOURCE_ROWS = 2000
 _BLOCK = 4096
 # Ratios of squared distances.
 _BLANK, _FAR = 0.4, 3.0
-_MOST_FAR = 0.2
 
 
 def likeness(source: np.ndarray, target: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -24,18 +23,17 @@ def likeness(source: np.ndarray, target: np.ndarray, labels: np.ndarray) -> np.n
 def outliers(seen: Observations) -> np.ndarray:
     """Whether each target image is a picture of nothing, or lies far further from the source than the others do.
 
-    Many far images may be another style of the same classes, and are then left for `claims` to judge.
+    A far image must also be further than pictures of nothing are. A nearer one may show the classes in another style.
     """
 
-    def distances(keys: np.ndarray) -> np.ndarray:
-        blocks = (unit(seen.target[i : i + _BLOCK]) for i in range(0, len(seen.target), _BLOCK))
+    def distances(features: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        blocks = (unit(features[i : i + _BLOCK]) for i in range(0, len(features), _BLOCK))
         return np.concatenate([2 - 2 * nearest(block, keys, 1)[0][:, 0] for block in blocks]) + FLOOR
 
     source = unit(seen.source[sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)])
-    gaps = distances(source)
-    blank = np.zeros(len(gaps), bool) if seen.blanks is None else distances(unit(seen.blanks)) < _BLANK * gaps
-    if blank.all():
-        return blank
-    between_source_images = 2 * source.var(axis=0).sum()
-    far = ~blank & (gaps > max(_FAR * np.median(gaps[~blank]), 1.5 * between_source_images))
-    return blank | far & (far[~blank].mean() <= _MOST_FAR)
+    gaps, blank = distances(seen.target, source), np.zeros(len(seen.target), bool)
+    least = _FAR * source.var(axis=0).sum()
+    if seen.blanks is not None:
+        blank = distances(seen.target, unit(seen.blanks)) < _BLANK * gaps
+        least = max(least, np.median(distances(seen.blanks, source)))
+    return blank if blank.all() else blank | (gaps > max(least, _FAR * np.median(gaps[~blank])))
