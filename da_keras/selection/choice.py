@@ -19,6 +19,10 @@ _REASONS = {
     "classes. The classifier was left as it was, since a change would have been a guess.",
     "offset": "The new images differ so much as a whole that the classifier put nearly all in one class. That "
     "difference was taken away, assuming that the classes are about as common as in the labelled images.",
+    "absent": "The images seem to show only a few of the classes, which is too little to learn the others from. "
+    "They were labelled by the class names alone.",
+    "evened": "Attempts to sort the images from different starting points disagreed. They were labelled by the class "
+    "names, allowing for names that suit every image a little better than others.",
     "agreed": "The new images were sorted into the classes from several starting points, and the results agreed.",
     "clear": "Attempts to sort the new images from different starting points disagreed, so those that found the "
     "clearest classes counted most.",
@@ -32,6 +36,7 @@ class Rules:
     Attributes:
         familiar: the `shift.familiarity` from which the target counts as not shifted.
         overshoot: the `shift.overshoot` from which a camera's lean toward one class counts as an offset.
+        coverage: the least `names.coverage` for stand-ins to be trusted. Those of absent classes are all false.
         agreement: the share of images on which each start must agree with the one that trusts the baseline most.
         clarity: or else, the multiple of `_chance_resemblance` that some start must reach.
         loyalty, names: the weights of the baseline's and the names' logits in every round of self-training.
@@ -41,6 +46,7 @@ class Rules:
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
     familiar: float = 0.75
     overshoot: float = 1.5
+    coverage: float = 0.4
     agreement: float = 0.8
     clarity: float = 3.0
     loyalty: float = 0.1
@@ -105,6 +111,8 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
 
     if seen.stand_in:
         baseline, collapsed = names.evened(seen.logits), False
+        if names.coverage(seen.logits) < rules.coverage:
+            return conclude("absent")
     else:
         baseline, collapsed = _without_offsets(seen, geometry, rules.overshoot)
         if not collapsed and shift.familiarity(geometry, seen.seed) >= rules.familiar:
@@ -114,13 +122,16 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
         rows = sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)
         weight = names.weight(seen.source[rows], seen.labels[rows], seen.names)
         named = weight * names.logits(seen.target, seen.names)
-    logits, prior = baseline + named, rules.loyalty * baseline + rules.names * named
+    logits = baseline + named
+    prior = rules.loyalty * baseline + rules.names * (baseline if seen.stand_in else named)
     results = candidates.label(geometry, _starts(logits, geometry.cameras), logits, prior, rules.recipe)
     labels = np.array([result.argmax(axis=1) for result in results])
     resemblances = np.array([geometry.resemblance(each) for each in labels])
     record["agreement"] = agreement = float(np.mean(labels == labels[0], axis=1).min())
     if agreement < rules.agreement and resemblances.max() < rules.clarity * _chance_resemblance(geometry, rules.recipe):
-        return conclude("offset", softmax(baseline, axis=1)) if collapsed else conclude("unsettled")
+        if collapsed or seen.stand_in:
+            return conclude("offset" if collapsed else "evened", softmax(baseline, axis=1))
+        return conclude("unsettled")
     average = np.average(results, axis=0, weights=resemblances + 1e-6)
     beliefs = ((average + rules.vote * softmax(baseline, axis=1)) / (1 + rules.vote)).astype(np.float32)
     if weight:

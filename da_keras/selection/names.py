@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.special import entr
 
 from da_keras.data.sampling import sample
 from da_keras.selection import shares
@@ -10,7 +11,9 @@ from da_keras.selection.geometry import class_means
 SCALE = 100.0
 _MOST_ROWS = 20_000
 _BEST_SHARE = 0.25
-_TOLERANCE = 0.25
+_TOLERANCE = 0.5
+# Where no name fits well, soft probabilities would hide that the target has only a few of the classes.
+_SHARPNESS = 2
 
 
 def logits(features: np.ndarray, names: np.ndarray) -> np.ndarray:
@@ -28,7 +31,12 @@ def weight(source: np.ndarray, labels: np.ndarray, names: np.ndarray) -> float:
 def evened(scores: np.ndarray) -> np.ndarray:
     """The names' logits with less of the bias that makes one wording match every image a little better than another."""
     equal = np.full(scores.shape[1], 1 / scores.shape[1])
-    return np.log(shares.pull(shares.probabilities(scores), [equal], _TOLERANCE))
+    return np.log(shares.pull(shares.probabilities(_SHARPNESS * scores), [equal], _TOLERANCE)) / _SHARPNESS
+
+
+def coverage(scores: np.ndarray) -> float:
+    """The effective share of the classes that these logits use: 1 if each gets as many images."""
+    return float(np.exp(entr(np.bincount(scores.argmax(axis=1)) / len(scores)).sum())) / scores.shape[1]
 
 
 def stand_in(target: np.ndarray, names: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -140,6 +140,15 @@ def test_names_alone_gain_from_the_target():
     assert not choice.record["convincing"]
 
 
+def test_names_alone_stay_if_most_classes_are_absent():
+    xs, ys, xt, yt = helpers.clusters(0, **{**HARD, "shift": 0}, target_counts=[60, 60] + [0] * 8)
+    given = unit(class_means(xs, ys))
+    rows, labels = names.stand_in(xt, given)
+    seen = helpers.observations(xt[rows], labels, xt, names.logits(xt, given), names=given, stand_in=True)
+    choice, _, after = accuracies(seen, yt)
+    assert (choice.adapt, after) == (False, 1)
+
+
 @pytest.mark.parametrize("images", [1, 2, 60])
 def test_features_without_information_do_not_break_it(images):
     constant = np.ones((60, 5), "f")
