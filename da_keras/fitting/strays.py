@@ -14,8 +14,7 @@ def find(sight: Sight) -> list[str]:
     """The digests of source images that are in the target, or that a pretrained trunk sees as the target's."""
     source, in_target = sight.problem.source, {image.digest for image in sight.problem.target.images}
     stray = np.array([image.digest in in_target for image in source.images], bool)
-    # Where the domains share most of their images, there is no shift to protect.
-    if 2 * stray.sum() >= max(len(stray), 1) and 2 * stray.sum() >= len(in_target):
+    if 2 * stray.sum() >= len(in_target):  # The source then covers the target, and there is no shift to protect.
         return []
     if sight.reader.backbone.pretrained and len(sight.problem.sources) == 1:
         stray[~stray] = strays.find(sight.frozen.source[~stray], sight.frozen.target)

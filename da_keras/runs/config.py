@@ -1,6 +1,8 @@
 """The settings of one run. Each field is a flag of `train` and a keyword of `adapt`."""
 
+import csv
 import dataclasses
+import io
 import math
 import os
 from pathlib import Path
@@ -87,7 +89,8 @@ class Config:
             specs = [specs] if isinstance(specs, str | os.PathLike) else specs
             object.__setattr__(self, name, tuple(dict.fromkeys(os.path.expanduser(spec) for spec in specs if spec)))
         if not isinstance(self.classes, str | os.PathLike):
-            object.__setattr__(self, "classes", ",".join(self.classes))
+            csv.writer(line := io.StringIO(), lineterminator="").writerow(self.classes)
+            object.__setattr__(self, "classes", line.getvalue())
         for name in (*_SINGLE_PATHS, "classes"):
             object.__setattr__(self, name, os.path.expanduser(getattr(self, name) or ""))
         for name, allowed in (("export", EXPORT_FORMATS), ("align_layers", ("fc7", "fc8"))):

@@ -42,12 +42,12 @@ def inherited(run: RunDirectory, given: dict[str, Any]) -> dict[str, Any]:
     """The settings that make the trunk of the new run that of the old, whose features it stored."""
     old = run.record()["settings"]
     settings = {name: old[name] for name in ("backbone", "image_size", "whole_frame")} | {"finetune": False}
+    trunk = run.state / storage.TRUNK
+    stored = {"backbone": str(trunk.absolute())} if trunk.exists() else {}
     for name, value in settings.items():
-        if given.get(name, value) != value:
+        if given.get(name, value) not in (value, stored.get(name, value)):
             raise UserError(f"--{name} must be {value}: a run as the source holds features only, those of its trunk.")
-    if (trunk := run.state / storage.TRUNK).exists():
-        settings["backbone"] = str(trunk.absolute())
-    return {**settings, "weights": ""}
+    return {**settings, **stored, "weights": ""}
 
 
 def classes_of(run: RunDirectory) -> Classes:
