@@ -17,7 +17,6 @@ STEEPNESS = 8.0
 _ROWS = 4000
 _BLOCK = 4096
 _ROWS_PER_PROTOTYPE = 6
-_REACH = 1.25
 _BLANK_MARGIN = 1.25
 
 
@@ -72,6 +71,15 @@ def _prototypes(points: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, n
     return means, distances.min(axis=1)
 
 
+def _reach(distances: np.ndarray) -> float:
+    """A distance that a few in a thousand more such images would pass.
+
+    A few odd images can stretch the tail, and near copies the log-normal guess at it, so the lesser of the two counts.
+    """
+    median, high, highest = np.quantile(np.maximum(distances, FLOOR), (0.5, 0.95, 0.995))
+    return float(max(min(1.25 * highest, high**2 / median), 2.5 * median))
+
+
 def _handicaps(outer: np.ndarray, points: np.ndarray, inside: np.ndarray, spared: int) -> np.ndarray:
     """The least with which each outer prototype takes at most `spared` of the points that lie `inside` away."""
     return np.maximum(np.sort(inside[:, None] - _distances(points, outer), axis=0)[-1 - spared], 0)
@@ -87,7 +95,7 @@ def draw(seen: Observations, known: np.ndarray) -> Boundary:
     source, target = some(seen.source, np.arange(len(seen.source))), some(seen.target, np.flatnonzero(known))
     most = int(np.clip(2 * seen.logits.shape[1], 48, 192))
     means, spreads = zip(_prototypes(source, most // 2, seen.seed), _prototypes(target, most, seen.seed), strict=True)
-    reach = _REACH * max(max(np.quantile(each, 0.995), 2 * np.median(each), FLOOR) for each in spreads if len(each))
+    reach = max(_reach(each) for each in spreads if len(each))
     inner, points = np.concatenate(means), np.concatenate([source, target])
     inside = _distances(points, inner).min(axis=1)
     blanks = source[:0] if seen.blanks is None else _points(seen.blanks) - centre
@@ -96,7 +104,7 @@ def draw(seen: Observations, known: np.ndarray) -> Boundary:
         _handicaps(blanks, points, _BLANK_MARGIN * inside, len(points) // 500),
         _handicaps(strangers, points, inside, len(points) // 200),
     ]
-    boundary = Boundary(centre, inner, np.concatenate([blanks, strangers]), np.concatenate(handicaps), float(reach))
+    boundary = Boundary(centre, inner, np.concatenate([blanks, strangers]), np.concatenate(handicaps), reach)
     return _obeying(boundary, seen, known)
 
 
