@@ -6,6 +6,7 @@ import numpy as np
 
 from da_keras import losses
 from da_keras.data.pipeline import Inputs
+from da_keras.data.sampling import sample
 from da_keras.losses import Tensor
 from da_keras.methods import source_only
 from da_keras.methods.task import Task
@@ -16,6 +17,7 @@ from da_keras.training.tower import Tower
 
 _WEIGHT = 2.0
 _SHARPNESS = 3
+_ROWS_FOR_SIZE = 2000
 
 
 class PseudoLabels(Term):
@@ -25,12 +27,24 @@ class PseudoLabels(Term):
         return losses.cross_entropy(batch.target["fc8"], batch.beliefs)
 
 
+def _paced(learner: Learner, target: np.ndarray) -> Learner:
+    """Slows the learner by how much larger these features are than the source's, for which its rate is set.
+
+    At the full rate, a target far from the source kills the head's units, and every image gets one class.
+    """
+    if learner.moments is None or learner.recipe.finetune:
+        return learner
+    size = np.square(target[sample(len(target), _ROWS_FOR_SIZE)] - learner.moments.mean).mean()
+    rate = learner.recipe.learning_rate / max(1.0, float(size) / learner.moments.variance)
+    return dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, learning_rate=rate))
+
+
 def teach(learner: Learner, stage: str, tower: Tower, inputs: Inputs, study: Study) -> Tower:
     """Trains `tower` on the source's labels, and on the beliefs about those target images that are of some class."""
     sharp = study.beliefs[study.known].astype(np.float64) ** _SHARPNESS
     sharp = (sharp / sharp.sum(axis=1, keepdims=True)).astype(np.float32)
     inputs = dataclasses.replace(inputs, target_rows=study.rows[study.known], beliefs=sharp)
-    return learner.fit(stage, tower, inputs, [PseudoLabels(_WEIGHT, name="pseudo_labels")])
+    return _paced(learner, inputs.target).fit(stage, tower, inputs, [PseudoLabels(_WEIGHT, name="pseudo_labels")])
 
 
 def run(task: Task) -> Tower:

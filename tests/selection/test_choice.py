@@ -6,10 +6,12 @@ import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+from da_keras.data.pipeline import Inputs
 from da_keras.methods import auto
 from da_keras.selection import names
 from da_keras.selection.choice import infer
 from da_keras.selection.geometry import class_means, unit
+from da_keras.selection.observations import Study
 from tests import helpers
 
 HARD = {"classes": 10, "per_class": 40, "shift": 1.6, "spread": 0.9}
@@ -163,3 +165,11 @@ def test_the_gain_reaches_one_classifier_and_unseen_images():
         np.mean(tower.outputs(xt[200:]).argmax(axis=1) == yt[200:]) for tower in (task.baseline, auto.run(task))
     )
     assert after >= before + 0.05
+
+
+def test_the_head_follows_the_beliefs_about_a_target_far_from_the_source():
+    xs, ys, xt, yt = helpers.clusters(0, width=200, shift=0, spread=2)
+    xt += 10 * np.random.default_rng(0).normal(size=200).astype("f")
+    learner, inputs = helpers.learner_on(xs, steps=300, learning_rate=1e-2), Inputs(xs, ys, xt)
+    found = Study(np.arange(len(xt)), np.eye(4)[yt], np.ones(len(xt), bool), True, {})
+    assert np.mean(auto.teach(learner, "auto", learner.new_tower(4), inputs, found).outputs(xt).argmax(1) == yt) > 0.95
