@@ -47,7 +47,7 @@ def main() -> None:
     cli.require_paths(data_dir=str(office))
     peak = _call("peer", "peak", tuned=True)
     print(f"PyTorch's tuned matrix products reach {peak['gflops']:.0f} GFLOPS, in {peak['bits']} bits.\n")
-    print("| Work | Ours, s | PyTorch float32, s | PyTorch tuned, s | Our speed over each |")
+    print("| Work | Ours, s | PyTorch tuned, s | PyTorch float32, s | Our speed over each |")
     print("| --- | ---: | ---: | ---: | ---: |")
     notes = []
     if peak["bits"] == 32:
@@ -59,7 +59,7 @@ def main() -> None:
         rounds = [[_call(side, work, **arguments, **more) for side, more in sides] for _ in range(values.rounds)]
         ours, plain, tuned = (statistics.median(r["seconds"] for r in side) for side in zip(*rounds, strict=True))
         print(
-            f"| {title} | {ours:.1f} | {plain:.1f} | {tuned:.1f} | {plain / ours:.2f}, {tuned / ours:.2f} |", flush=True
+            f"| {title} | {ours:.1f} | {tuned:.1f} | {plain:.1f} | {tuned / ours:.2f}, {plain / ours:.2f} |", flush=True
         )
         if work == "alexnet_step":
             terms, batch = (statistics.median(r[0][part] for r in rounds) / ours for part in ("terms", "input"))

@@ -5,9 +5,11 @@ import huggingface_hub
 import numpy as np
 import pytest
 
+import da_keras
 from da_keras import UserError
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.presets import PRESETS
+from tests import helpers
 from tests.backbones.make_references import CHECKPOINTS, REFERENCES, TINY_SIDES, picture
 
 
@@ -34,6 +36,17 @@ def test_a_repository_is_read_as_its_preset_and_then_needs_no_network(name, monk
     found = Backbone(address).preset
     assert (found.build, found.image_size, bool(found.text)) == (preset.build, preset.image_size, bool(preset.text))
     np.testing.assert_allclose([found.mean, found.std], [preset.mean, preset.std])
+
+
+def test_siglip_fine_tunes_in_mixed_precision_and_exports(domains, tmp_path):
+    name = f"hf:{CHECKPOINTS / 'siglip'}"
+    settings = {"backbone": name, "finetune": True, "precision": "mixed_bfloat16", "steps": 2, "warm_start": False}
+    da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings, "export": "onnx"})
+    before = Backbone(name, image_size=helpers.TINY["image_size"]).new_trunk()
+    after = da_keras.load_classifier(tmp_path).network.get_layer("trunk")
+    for layer in ("embeddings", "1-reduce", "pool-scores"):
+        assert 0 < np.abs(after.get_layer(layer).kernel - before.get_layer(layer).kernel).max() < 0.01
+    assert (tmp_path / "export/model.onnx").exists()
 
 
 def test_the_id_follows_the_content_and_not_the_place(tmp_path):
