@@ -12,6 +12,8 @@ from da_keras.selection.geometry import Geometry, class_means, unit
 from da_keras.selection.shares import normalise, probabilities
 
 _SMOOTHING_STEPS = 4
+# A covariance from this many images is shrunk by one more mean eigenvalue.
+_FEW_IMAGES = 256
 _BLOCK = 4096
 
 
@@ -32,15 +34,15 @@ class Recipe:
     source_weight: float = 0.3
     shrinkage: float = 0.5
     scale: float = 12.0
-    smoothing: float = 0.5
-    tolerance: float = 0.1
+    smoothing: float = 0.4
+    tolerance: float = 0.15
 
 
 def _whitened(geometry: Geometry, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """The centred target and source class means, on axes along which the two domains together have unit variance."""
     source, target, weight = geometry.source - geometry.source.mean(axis=0), geometry.centred, recipe.source_weight
     total = (target.T @ target / len(target) + weight * source.T @ source / len(source)) / (1 + weight)
-    ridge = (recipe.shrinkage + 256 / len(target)) * np.trace(total) / len(total) + 1e-6
+    ridge = (recipe.shrinkage + _FEW_IMAGES / len(target)) * np.trace(total) / len(total) + 1e-6
     root = np.linalg.cholesky(total + ridge * np.eye(len(total)))
     axes = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float32)
     return target @ axes, (geometry.means - geometry.means.mean(axis=0)) @ axes

@@ -25,7 +25,7 @@ def pull(p: np.ndarray, expected: Sequence[np.ndarray], tolerance: float) -> np.
     Kullback-Leibler divergence of the shares reaches `tolerance`, and fades beyond it.
     """
     divergences = [float(rel_entr(p.mean(axis=0), shares).sum()) for shares in expected]
-    counts = (len(p) * expected[np.argmin(divergences)]).astype(p.dtype)
+    counts = (len(p) * expected[divergences.index(min(divergences))]).astype(p.dtype)
     firmness = _FIRMEST / (1 + (min(divergences) / tolerance) ** 2)
     factors = np.ones_like(counts)
     for _ in range(_STEPS):
