@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from da_keras.selection import candidates, names, shares, shift
+from da_keras.selection import candidates, collapse, names, shift
 from da_keras.selection.candidates import Recipe
 from da_keras.selection.geometry import Geometry, class_means, sample_by_class
 from da_keras.selection.observations import Observations
@@ -17,8 +17,8 @@ _REASONS = {
     "familiar": "The new images look like the labelled ones, so the classifier was left as it was.",
     "unsettled": "Attempts to sort the new images from different starting points disagreed, and none found clear "
     "classes. The classifier was left as it was, since a change would have been a guess.",
-    "offset": "The new images differ so much as a whole that the classifier put nearly all in one class. That "
-    "difference was taken away, assuming that the classes are about as common as in the labelled images.",
+    "offset": "The new images differ so much as a whole that the classifier put nearly all in one class. "
+    "That was corrected from the labelled images, but the result is uncertain.",
     "absent": "The images seem to show only a few of the classes, which is too little to learn the others from. "
     "They were labelled by the class names alone.",
     "evened": "Attempts to sort the images from different starting points disagreed. They were labelled by the class "
@@ -35,7 +35,7 @@ class Rules:
 
     Attributes:
         familiar: the `shift.familiarity` from which the target counts as not shifted.
-        overshoot: the `shift.overshoot` from which a camera's lean toward one class counts as an offset.
+        overshoot: the `collapse.overshoot` from which a camera's lean toward one class counts as an offset.
         coverage: the least `names.coverage` for stand-ins to be trusted. Those of absent classes are all false.
         agreement: the share of images on which each start must agree with the one that trusts the baseline most.
         clarity: or else, the multiple of `_chance_resemblance` that some start must reach.
@@ -61,17 +61,6 @@ class Choice:
     beliefs: np.ndarray
     adapt: bool
     record: dict[str, Any]
-
-
-def _without_offsets(seen: Observations, geometry: Geometry, limit: float) -> tuple[np.ndarray, bool]:
-    """The baseline's logits, with the source's shares for each camera that has collapsed, and whether any has."""
-    rows, logits = sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed), seen.logits.astype(np.float32)
-    leans, middles = class_means(logits, geometry.cameras), class_means(seen.target, geometry.cameras)
-    collapsed = shift.overshoot(seen.source[rows], seen.labels[rows], middles, leans.argmax(axis=1)) >= limit
-    for camera in np.flatnonzero(collapsed):
-        own = geometry.cameras == camera
-        logits[own] = np.log(shares.pull(shares.probabilities(logits[own] - leans[camera]), [geometry.shares], np.inf))
-    return logits, bool(collapsed.any())
 
 
 def _starts(logits: np.ndarray, cameras: np.ndarray) -> list[np.ndarray]:
@@ -114,7 +103,7 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
         if names.coverage(seen.logits) < rules.coverage:
             return conclude("absent")
     else:
-        baseline, collapsed = _without_offsets(seen, geometry, rules.overshoot)
+        baseline, collapsed = collapse.undone(seen, rules.overshoot)
         if not collapsed and shift.familiarity(geometry, seen.seed) >= rules.familiar:
             return conclude("familiar")
     weight, named = 0.0, np.zeros_like(baseline)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from da_keras.selection import geometry, names, shares, shift
+from da_keras.selection import collapse, geometry, names, shares
 from da_keras.selection.geometry import Geometry, unit
 from tests import helpers
 
@@ -45,8 +45,20 @@ def test_resemblance_is_the_product_of_two_correlations():
 def test_overshoot_is_1_at_a_class_and_0_at_the_others():
     xs, ys, _, _ = helpers.clusters(0)
     own, others = xs[ys == 2].mean(axis=0), xs[ys != 2].mean(axis=0)
-    found = shift.overshoot(xs, ys, np.array([others, own, 2 * own - others]), np.array([2, 2, 2]))
+    found = collapse.overshoot(xs, ys, np.array([others, own, 2 * own - others]), np.array([2, 2, 2]))
     np.testing.assert_allclose(found, [0, 1, 2], atol=1e-4)
+
+
+def test_a_source_that_is_not_overshot_labels_a_collapsed_camera():
+    rng, labels, truth = np.random.default_rng(0), np.arange(300) % 3, np.repeat([0, 1, 2], [5, 5, 50])
+    source, target = (np.eye(3, 20)[y] + 0.1 * rng.normal(size=(len(y), 20)) for y in (labels, truth))
+    origins = (np.arange(300) >= 9).astype(int)
+    source[origins == 1, 0] -= 4
+    seen = helpers.observations(source, labels, target, 5 * (target - source.mean(axis=0))[:, :3], origins=origins)
+    assert not seen.logits.argmax(axis=1).any()
+    logits, collapsed = collapse.undone(seen, 1.5)
+    assert collapsed
+    np.testing.assert_array_equal(logits.argmax(axis=1), truth)
 
 
 def test_a_small_departure_from_the_shares_is_corrected_and_a_large_one_is_not():
