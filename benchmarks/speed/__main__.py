@@ -54,8 +54,8 @@ def main() -> None:
         notes.append("\nThis processor has no bfloat16. Tuned extraction emulates it; the other rows use float32.")
     for name in values.works:
         title, work, arguments = _plan(name, office, values.images)
-        peer = {"emulate": True} if work == "features" else {}
-        sides = ("ours", {}), ("peer", {"tuned": False, **peer}), ("peer", {"tuned": True, **peer})
+        peer: dict[str, bool] = {"emulate": True} if work == "features" else {}
+        sides = [("ours", {}), ("peer", {"tuned": False, **peer}), ("peer", {"tuned": True, **peer})]
         rounds = [[_call(side, work, **arguments, **more) for side, more in sides] for _ in range(values.rounds)]
         ours, plain, tuned = (statistics.median(r["seconds"] for r in side) for side in zip(*rounds, strict=True))
         print(

@@ -46,9 +46,9 @@ def _load(path: Path) -> keras.Model:
 
 def _before_classifier(model: keras.Model) -> KerasTensor:
     """Its output, or if that is a classifier's probabilities, what the last Dense layer is given."""
-    *_, before, last = [None, *model.layers]
+    last = model.layers[-1]
     squashed = isinstance(last, layers.Softmax) or getattr(last, "activation", None) in _SQUASHES
-    dense = last if isinstance(last, layers.Dense) else before
+    dense = last if isinstance(last, layers.Dense) else model.layers[-2:][0]
     return dense.input if squashed and isinstance(dense, layers.Dense) else model.outputs[0]
 
 

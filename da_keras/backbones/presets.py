@@ -67,8 +67,8 @@ def of_transformer(architecture: Transformer, download: HubFile | LocalFile | No
     """A preset that reads transformers' checkpoints, and takes any whole number of patches."""
     unused = ("mask_token", "pooler.", "classifier.", "text_model.", "logit_")
     sizes = range(2 * architecture.patch, 1025, architecture.patch)
-    fixed = {"unused": unused, "sizes": sizes, "finetune_rate": TRANSFORMER_RATE, "transformer": True}
-    return Preset(architecture, architecture.convert, download, **fixed, **fields)
+    fields |= {"unused": unused, "sizes": sizes, "finetune_rate": TRANSFORMER_RATE, "transformer": True}
+    return Preset(architecture, architecture.convert, download, **fields)
 
 
 def _dinov2(width: int, download: HubFile) -> Preset:

@@ -70,7 +70,7 @@ def _substitutes(trunk: keras.Model) -> dict[keras.Operation, Callable[..., tf.T
     for layer in trunk.layers:
         if product := {layers.Conv2D: _convolve, layers.Dense: _multiply}.get(type(layer)):
             reader = readers.get(layer) if layer.activation is keras.activations.linear else None
-            is_norm = type(reader) is layers.BatchNormalization and len(reader.weights) == 4
+            is_norm = reader and type(reader) is layers.BatchNormalization and len(reader.weights) == 4
             norm, gelu = reader if is_norm else None, reader if type(reader).__name__ == "Gelu" else None
             kernel, bias = _weights(layer, norm)
             found[layer] = functools.partial(product, layer, kernel, bias, gelu.call if gelu else layer.activation)

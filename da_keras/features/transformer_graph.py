@@ -59,12 +59,12 @@ class _Writer:
         return self.trunk.get_layer(layer).get_weights()
 
     def dense(self, x: str, layer: str, scale: Any = None) -> str:
-        kernel, bias = (*(w if scale is None else w * scale for w in self.weights(layer)), "")[:2]
+        kernel, *bias = (w if scale is None else w * scale for w in self.weights(layer))
         if self.int8 and layer[0].isdigit():
-            return self.rounded_product(x, kernel, bias)
-        return self.op("Gemm", x, kernel, bias)
+            return self.rounded_product(x, kernel, bias[0])
+        return self.op("Gemm", x, kernel, *bias)
 
-    def rounded_product(self, x: str, kernel: np.ndarray, bias: Any) -> str:
+    def rounded_product(self, x: str, kernel: np.ndarray, bias: np.ndarray) -> str:
         """In int8, with a scale for each token and each column of the kernel.
 
         A few channels are far larger than the rest, and would leave those no levels. Rotating both factors spreads
