@@ -43,7 +43,7 @@ def h_score(case: "Case", known: Sequence[str], unknown: Sequence[str]) -> dict[
     intake = dataclasses.replace(case.intake, sources=sources, classes=Classes(tuple(known)))
     p = dataclasses.replace(case, intake=intake).fitted.outcome.probabilities
     recalls = 100 * recall_score(truth, p.argmax(axis=1), average=None)
-    right, caught = recalls[:-1].mean(), recalls[-1]
+    right, caught = float(recalls[:-1].mean()), float(recalls[-1])
     return {
         "Known classes right": right,
         f"`{UNKNOWN}` caught": caught,

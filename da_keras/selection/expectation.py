@@ -26,6 +26,8 @@ _SMALL_TO_LARGE_SHIFT = (2.0, 3.0)
 # How many checked images an estimate without labels is worth, at those two.
 _LEAST_WEIGHT, _MOST_WEIGHT = 3.0, 16.0
 _COLLAPSE, _FEW_IMAGES = 0.6, 10
+# Beliefs are averages over neighbours and over several starts, which makes them a little too modest.
+_SHARPNESS = 1.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +99,8 @@ def estimate(seen: Observations, beliefs: np.ndarray) -> Estimate:
     Where they are faint the beliefs mean nothing, and the agreement is all that is left.
     """
     labels, both = seen.logits.argmax(axis=1), Comparison.of(seen)
-    belief = float(np.take_along_axis(beliefs, labels[:, None], axis=1).mean())
+    sharp = beliefs**_SHARPNESS
+    belief = float(np.mean(sharp[np.arange(len(labels)), labels] / sharp.sum(axis=1)))
     witness = both.nearest_class(both.target)
     if seen.stand_in and seen.names is not None:
         witness = names.logits(seen.target, seen.names).argmax(axis=1)

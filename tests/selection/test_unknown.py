@@ -55,6 +55,14 @@ def test_nothing_is_unknown_when_every_image_has_a_class(counts):
     assert (answers(decide(seen, found, 6), head, np.concatenate([seen.target, seen.source])) < 6).all()
 
 
+def test_a_large_class_that_has_changed_much_still_claims_its_images():
+    seen, truth, head = problem(classes=6, target_counts=[150, 20, 20, 20, 20, 20])
+    middle, own = seen.target[truth > 0].mean(axis=0), seen.target[truth == 0].mean(axis=0)
+    change = 0.6 * (middle - own) + 1.15 * np.random.default_rng(0).normal(size=(150, WIDTH))
+    moved = with_rows(seen.of_target(truth > 0), head, seen.target[truth == 0] + change)
+    assert study(moved, True).known.all()
+
+
 def test_a_camera_that_is_further_from_the_source_is_not_unknown():
     seen, _, head = problem(classes=6, shift=0.1)
     seen = dataclasses.replace(seen, source=seen.source + 3, target=seen.target + 3)
@@ -86,8 +94,9 @@ def test_blank_frames_are_unknown_however_near_or_many(count):
 
 def test_a_class_that_looks_blank_keeps_its_images():
     seen, truth, head = problem(classes=6, shift=0.1)
-    seen = dataclasses.replace(seen, blanks=seen.target[truth == 0].mean(axis=0, keepdims=True))
-    np.testing.assert_array_equal(answers(decide(seen, study(seen, True), 6), head, seen.target), truth)
+    seen = dataclasses.replace(seen, blanks=seen.source[:1])
+    found = answers(decide(seen, study(seen, True), 6), head, np.vstack([seen.source, seen.target]))
+    np.testing.assert_array_equal(found, np.append(seen.labels, truth))
 
 
 @pytest.mark.filterwarnings("error")
