@@ -27,15 +27,15 @@ class Recipe:
         shrinkage: added to the covariance, as a multiple of its mean eigenvalue. A small target gets more.
         scale: turns cosines into logits.
         smoothing: the weight of a link in the graph, against 1 for an image's own prediction.
-        tolerance: for `shares.pull`.
+        tolerance: for `shares.pull`, as a multiple of the baseline's doubt: a sure one makes few mistakes.
     """
 
     rounds: int = 8
     source_weight: float = 0.3
-    shrinkage: float = 0.5
+    shrinkage: float = 0.3
     scale: float = 12.0
-    smoothing: float = 0.4
-    tolerance: float = 0.15
+    smoothing: float = 0.5
+    tolerance: float = 0.5
 
 
 def _whitened(geometry: Geometry, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
@@ -86,11 +86,17 @@ def _links(geometry: Geometry, p: np.ndarray) -> scipy.sparse.csr_array:
 
 
 def label(
-    geometry: Geometry, starts: Iterable[np.ndarray], logits: np.ndarray, prior: np.ndarray, recipe: Recipe
+    geometry: Geometry,
+    starts: Iterable[np.ndarray],
+    logits: np.ndarray,
+    prior: np.ndarray,
+    doubt: float,
+    recipe: Recipe,
 ) -> list[np.ndarray]:
     """Class probabilities for the target from each of the logits in `starts`.
 
-    `logits` tell which links of the graph to trust, and `prior` is added to the logits of every round.
+    `logits` tell which links of the graph to trust, and `prior` is added to the logits of every round. `doubt` is
+    1 less the baseline's mean confidence.
     """
     target, anchors = _whitened(geometry, recipe)
     expected = [geometry.shares, np.full(len(anchors), 1 / len(anchors))]
@@ -98,7 +104,7 @@ def label(
     totals = 1 + links.sum(axis=1)[:, None]
 
     def settle(scores: np.ndarray) -> np.ndarray:
-        smoothed = own = shares.pull(probabilities(scores), expected, recipe.tolerance)
+        smoothed = own = shares.pull(probabilities(scores), expected, recipe.tolerance * doubt)
         for _ in range(_SMOOTHING_STEPS):
             smoothed = (own + links @ smoothed) / totals
         return smoothed

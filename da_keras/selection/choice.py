@@ -47,9 +47,9 @@ class Rules:
     familiar: float = 0.75
     overshoot: float = 1.5
     coverage: float = 0.4
-    agreement: float = 0.8
+    agreement: float = 0.85
     clarity: float = 3.0
-    loyalty: float = 0.15
+    loyalty: float = 0.25
     names: float = 0.3
     vote: float = 0.25
 
@@ -71,11 +71,11 @@ def _starts(logits: np.ndarray, cameras: np.ndarray) -> list[np.ndarray]:
     return [4 * logits, logits / 2, (logits - class_means(logits, cameras)[cameras]) / 2, np.zeros_like(logits)]
 
 
-def _chance_resemblance(geometry: Geometry, recipe: Recipe) -> float:
+def _chance_resemblance(geometry: Geometry, doubt: float, recipe: Recipe) -> float:
     """What self-training finds in the target's mirror image, which is as spread out but has no class in its place."""
     mirror = dataclasses.replace(geometry, target=-geometry.target)
     nothing = np.zeros((len(mirror.target), len(mirror.shares)), np.float32)
-    (result,) = candidates.label(mirror, [nothing], nothing, nothing, recipe)
+    (result,) = candidates.label(mirror, [nothing], nothing, nothing, doubt, recipe)
     return mirror.resemblance(result.argmax(axis=1)) + _LEAST_CHANCE
 
 
@@ -111,25 +111,27 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
         rows = sample_by_class(seen.labels, _SOURCE_ROWS, seen.seed)
         weight = names.weight(seen.source[rows], seen.labels[rows], seen.names)
         named = weight * names.logits(seen.target, seen.names)
-    logits = baseline + named
+    logits, before = baseline + named, softmax(baseline, axis=1)
+    doubt = max(1 - float(before.max(axis=1).mean()), 1e-3)
     prior = rules.loyalty * baseline + rules.names * (baseline if seen.stand_in else named)
-    results = candidates.label(geometry, _starts(logits, geometry.cameras), logits, prior, rules.recipe)
+    results = candidates.label(geometry, _starts(logits, geometry.cameras), logits, prior, doubt, rules.recipe)
     labels = np.array([result.argmax(axis=1) for result in results])
     resemblances = np.array([geometry.resemblance(each) for each in labels])
     record["agreement"] = agreement = float(np.mean(labels == labels[0], axis=1).min())
-    if agreement < rules.agreement and resemblances.max() < rules.clarity * _chance_resemblance(geometry, rules.recipe):
+    agreed = agreement >= rules.agreement
+    if not agreed and resemblances.max() < rules.clarity * _chance_resemblance(geometry, doubt, rules.recipe):
         if collapsed or seen.stand_in:
-            return conclude("offset" if collapsed else "evened", softmax(baseline, axis=1))
+            return conclude("offset" if collapsed else "evened", before)
         return conclude("unsettled")
     average = np.average(results, axis=0, weights=resemblances + 1e-6)
-    beliefs = ((average + rules.vote * softmax(baseline, axis=1)) / (1 + rules.vote)).astype(np.float32)
+    beliefs = ((average + rules.vote * before) / (1 + rules.vote)).astype(np.float32)
     if weight:
         record["names_weight"] = weight
     if collapsed:
         return conclude("offset", beliefs)
     if not seen.stand_in:  # Stand-ins agree with the names that chose them, right or wrong.
         record["convincing"] = _is_convincing(geometry, seen.logits.argmax(axis=1), beliefs.argmax(axis=1), agreement)
-    return conclude("agreed" if agreement >= rules.agreement else "clear", beliefs)
+    return conclude("agreed" if agreed else "clear", beliefs)
 
 
 def infer(seen: Observations) -> Choice:
