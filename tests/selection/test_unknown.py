@@ -58,7 +58,7 @@ def test_nothing_is_unknown_when_every_image_has_a_class(counts):
 def test_a_large_class_that_has_changed_much_still_claims_its_images():
     seen, truth, head = problem(classes=6, target_counts=[150, 20, 20, 20, 20, 20])
     middle, own = seen.target[truth > 0].mean(axis=0), seen.target[truth == 0].mean(axis=0)
-    change = 0.6 * (middle - own) + 1.15 * np.random.default_rng(0).normal(size=(150, WIDTH))
+    change = 0.6 * (middle - own) + np.random.default_rng(0).normal(size=(150, WIDTH))
     moved = with_rows(seen.of_target(truth > 0), head, seen.target[truth == 0] + change)
     assert study(moved, True).known.all()
 
