@@ -25,10 +25,11 @@ _IMAGE_SCALE, _CLASS_SCALE = 20.0, 15.0
 _LEAST_IMAGES = 40
 _FEWEST_VOTES = np.exp(-2)
 _CLOSEST = 5
+_CLOSE_MATCH = 0.5
 _WEAKEST_CLASS = 0.4
 # The bar falls from high to low as the support of the target's weakest share rises through this range.
-_WEAKEST, _OPEN_TO_CLOSED = 0.15, (0.3, 0.55)
-_HIGH_BAR, _LOW_BAR = 1.2, -0.5
+_WEAKEST, _OPEN_TO_CLOSED = 0.15, (0.35, 0.55)
+_HIGH_BAR, _LOW_BAR = 1.2, -0.8
 
 
 def _whitened(both: Comparison) -> tuple[np.ndarray, np.ndarray]:
@@ -51,11 +52,11 @@ def _offset(source: np.ndarray, means: np.ndarray, target: np.ndarray) -> np.nda
     return offset
 
 
-def _votes(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _votes(source: np.ndarray, labels: np.ndarray, target: np.ndarray, scale: float) -> np.ndarray:
     """For each target direction, 1 on average. Every class has as many to give."""
 
     def liking(start: int) -> np.ndarray:
-        return np.exp(_IMAGE_SCALE * target[start : start + _BLOCK] @ source.T)
+        return np.exp(scale * target[start : start + _BLOCK] @ source.T)
 
     starts = range(0, len(target), _BLOCK)
     weights = 1 / (np.bincount(labels)[labels] * sum(liking(start).sum(axis=0) for start in starts))
@@ -63,15 +64,20 @@ def _votes(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.nda
     return votes / votes.mean()
 
 
-def _smoothed(values: np.ndarray, points: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-    """Averages each column over neighbours that lean to the same class, so that a group stands or falls as one."""
+def _links(points: np.ndarray, cosines: np.ndarray) -> scipy.sparse.csr_array:
+    """Between neighbours that lean to the same class."""
     size, rows = len(points), nearest(points, points, _NEIGHBOURS)[1]
     roots = np.sqrt(softmax(_CLASS_SCALE * cosines, axis=1))
     overlaps = np.stack([(roots * roots[column]).sum(axis=1) for column in rows.T], axis=1) ** 2
     links = scipy.sparse.csr_array((overlaps.ravel(), rows.ravel(), _NEIGHBOURS * np.arange(size + 1)), (size, size))
-    links, result = _SMOOTHING * (links.minimum(links.T) + _ONE_WAY_LINK * links), values
+    return _SMOOTHING * (links.minimum(links.T) + _ONE_WAY_LINK * links)
+
+
+def _smoothed(values: np.ndarray, links: scipy.sparse.csr_array) -> np.ndarray:
+    """Averaged over the links, so that a group stands or falls as one."""
+    result, totals = values, 1 + links.sum(axis=1)
     for _ in range(_SMOOTHING_STEPS):
-        result = (values + links @ result) / (1 + links.sum(axis=1)[:, None])
+        result = (values + links @ result) / totals
     return result
 
 
@@ -86,18 +92,18 @@ def _support(both: Comparison) -> np.ndarray:
     source = source[voters]
     points = unit(target - _offset(source, means, target[sample(len(target), _ROWS)]))
     cosines, closest = points @ unit(means).T, min(_CLOSEST, len(source) // len(means))
-    own = (
-        _votes(unit(source), both.labels[voters], points),
-        cosines.max(axis=1),
-        nearest(points, unit(source), closest)[0].mean(axis=1),
-    )
-    votes, to_mean, to_images = _smoothed(np.stack(own, axis=1), points, cosines).T
+    links = _links(points, cosines)
+    to_mean = _smoothed(cosines.max(axis=1), links)
+    to_images = _smoothed(nearest(points, unit(source), closest)[0].mean(axis=1), links)
     labels = np.unique(cosines.argmax(axis=1), return_inverse=True)[1]
     members = [labels == label for label in range(labels.max() + 1)]
 
     def top(values: np.ndarray) -> np.ndarray:
         return np.array([np.quantile(values[rows], 0.9) for rows in members])
 
+    # Where the best matches are close, all differences are large, and sharp votes would pass over the fair matches.
+    scale = _IMAGE_SCALE / max(np.median(top(to_mean)) / _CLOSE_MATCH, 1) ** 2
+    votes = _smoothed(_votes(unit(source), both.labels[voters], points, scale), links)
     to_mean, to_images = (fits / max(np.median(top(fits)), 1e-6) for fits in (to_mean, to_images))
     count = max(3, len(points) // (5 * len(means)))
     best = np.array([np.sort(to_mean[rows])[-count:].mean() for rows in members])
