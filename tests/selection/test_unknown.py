@@ -66,7 +66,7 @@ def test_a_large_class_that_has_changed_much_still_claims_its_images():
 def test_a_camera_that_is_further_from_the_source_is_not_unknown():
     seen, _, head = problem(classes=6, shift=0.1)
     seen = dataclasses.replace(seen, source=seen.source + 3, target=seen.target + 3)
-    both = with_rows(seen, head, seen.target[:42] + 3 * np.random.default_rng(0).normal(size=WIDTH))
+    both = with_rows(seen, head, seen.target[:42] + 6 * np.random.default_rng(0).normal(size=WIDTH))
     assert not study(both, True).known.all()
     assert study(dataclasses.replace(both, cameras=(np.arange(222) >= 180).astype(int)), True).known.all()
 
