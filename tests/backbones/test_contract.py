@@ -1,29 +1,41 @@
-"""Every architecture trains in mixed precision, saves, reloads and exports. Publishing compares the exports."""
+"""Every architecture trains with a GPU's settings, resumes with a CPU's, saves, reloads and exports."""
+
+import dataclasses
+import functools
 
 import numpy as np
 import pytest
 
 import da_keras
-from da_keras.export import publish
+from da_keras.backbones import presets, resnet, vgg
+from da_keras.backbones.transformer import TANH_GELU, Transformer
 from tests import helpers
+from tests.training.conditions import op_determinism, stopped_after
 
-# resnet50 and dinov2_base are larger presets of these architectures; benchmarks/exports.py exports them too.
-SIZES = {"small_cnn": 16, "resnet18": 32, "alexnet": 67, "vgg16": 32, "dinov2_small": 28}
+SHAPE = {"width": 16, "depth": 1, "heads": 2, "hidden": 32, "patch": 8}
+# Each with the fewest layers that hold all its kinds. benchmarks/exports.py exports the presets at full size.
+TINY = {
+    "resnet50": {"build": functools.partial(resnet.build, depths=(1,), bottleneck=True)},
+    "alexnet": {"own_fc7": False, "sizes": range(51, 52)},
+    "vgg16": {"own_fc7": False},
+    "dinov2_small": vars(presets.of_transformer(Transformer("dinov2", **SHAPE))),
+    "siglip2_base": vars(presets.of_transformer(Transformer("siglip", **SHAPE, activation=TANH_GELU))),
+}
 
 
-@pytest.mark.parametrize("backbone", SIZES)
-def test_contract(backbone, domains, tmp_path):
-    settings = {"backbone": backbone, "image_size": SIZES[backbone], "weights": "none", "steps": 1, "batch_size": 2}
-    settings |= {"precision": "mixed_bfloat16", "method": "source_only", "xla": backbone == "small_cnn"}
-    da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings})
-    classifier = da_keras.load_classifier(tmp_path)
-    assert classifier.model.output_shape == (None, 3)
-    assert {weight.dtype for weight in classifier.model.get_weights()} == {np.dtype("float32")}
-    manifest = publish.publish(
-        tmp_path / "model.keras",
-        tmp_path / "export",
-        ["saved_model", "onnx"],
-        list(domains[1].glob("*/*"))[:2],
-        classifier=classifier,
-    )
-    assert all(entry["parity"]["max_difference"] < 1e-4 for entry in manifest["exports"].values())
+@pytest.mark.parametrize("backbone", TINY)
+def test_contract(backbone, domains, tmp_path, monkeypatch, caplog):
+    preset = dataclasses.replace(presets.PRESETS[backbone], **TINY[backbone])
+    monkeypatch.setitem(presets.PRESETS, backbone, preset)
+    monkeypatch.setattr(vgg, "_STAGES", ((4, 1), (4, 1), (4, 1)))
+    settings = {**helpers.TINY, "backbone": backbone, "image_size": preset.sizes[0], "weights": "none"}
+    settings |= {"method": "source_only", "steps": 1, "batch_size": 2, "export": "saved_model,onnx"}
+    precision = "mixed_float16" if backbone in ("vgg16", "siglip2_base") else "mixed_bfloat16"
+    with op_determinism(), stopped_after("source_only", 1):
+        da_keras.adapt(*domains, tmp_path, **settings, precision=precision, xla=True)
+    with np.load(next(tmp_path.glob("checkpoints/source_only/*"))) as checkpoint:
+        trained = {value.tobytes() for value in checkpoint.values()}
+    da_keras.adapt(*domains, tmp_path, **settings, precision="float32")  # It refuses an export that disagrees.
+    assert "damaged" not in caplog.text
+    trunk = da_keras.load_classifier(tmp_path).model.get_layer("network").get_layer("trunk")
+    assert all(weight.dtype == np.float32 and weight.tobytes() in trained for weight in trunk.get_weights())

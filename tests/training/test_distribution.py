@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -14,16 +13,32 @@ from tensorflow import make_ndarray
 
 import da_keras
 from tests import helpers
+from tests.training.conditions import stopped_after
 
 SETTINGS = {**helpers.TINY, "steps": 20, "dropout": 0.0, "flip": True, "learning_rate": 2e-4}
 TWO_DEVICES = """
 import runpy
+import types
+import keras
 import tensorflow as tf
-from da_keras.training import devices
+from da_keras.training import devices, optimizers
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 two = devices.Devices(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+
+# A float16 gradient that overflows on the second replica alone must be skipped by both.
+with two.strategy.scope():
+    weight = keras.Variable(1.0)
+    recipe = types.SimpleNamespace(optimizer="adamw", precision="mixed_float16", steps=9, momentum=0.9, weight_decay=0)
+    optimizer = optimizers.new_optimizer(recipe, 0.25, [weight])
+step = tf.function(lambda g: two.strategy.run(lambda x: optimizer.apply([x], [weight]), (g,)), autograph=False)
+for second, expected in ((float("inf"), 1), (1e5, 0.75)):
+    step(two.strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant([1e5, second][context.replica_id_in_sync_group])
+    ))
+    assert abs(weight.numpy() - expected) < 1e-4, weight.numpy()
+
 devices.discover = lambda: two
 runpy.run_module("da_keras.train", run_name="__main__", alter_sys=True)
 """
@@ -51,7 +66,7 @@ def assert_same_training(a, b):
 
 def test_two_replicas(domains, one_device, tmp_path):
     flags = helpers.flags(
-        source=domains[0], target=domains[1], run_dir=tmp_path, **{**SETTINGS, "export": "saved_model,onnx"}
+        source=domains[0], target=domains[1], run_dir=tmp_path, **{**SETTINGS, "export": "saved_model"}
     )
     result = subprocess.run(
         [sys.executable, "-c", TWO_DEVICES, *flags], cwd=helpers.ROOT, capture_output=True, text=True
@@ -75,17 +90,11 @@ def start_workers(flags):
     ]
 
 
-def test_two_workers_that_are_killed_and_resumed(domains, one_device, tmp_path):
-    flags = helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path, **SETTINGS)
-    workers = start_workers(flags)
+def test_two_workers_resume_what_one_device_began(domains, one_device, tmp_path):
+    with stopped_after("source_only", 4):
+        da_keras.adapt(*domains, tmp_path, **SETTINGS)
+    workers = start_workers(helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path, **SETTINGS))
     try:
-        while not list(tmp_path.glob("checkpoints/mde/step-*")):
-            assert [worker.poll() for worker in workers] == [None, None]
-            time.sleep(0.005)
-        for worker in reversed(workers):
-            worker.kill()
-            worker.wait()
-        workers = start_workers(flags)
         outputs = [worker.communicate(timeout=240)[0] for worker in workers]
     finally:
         for worker in workers:

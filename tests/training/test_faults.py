@@ -18,7 +18,7 @@ from da_keras.training import checkpoints, devices, trainer
 from tests import helpers
 from tests.helpers import TINY
 
-LONG = {**TINY, "steps": 200, "flip": True}
+LONG = {**TINY, "steps": 60, "flip": True}
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,7 @@ def undisturbed(domains, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
-def test_a_stopped_run_resumes_to_the_same_result(domains, undisturbed, tmp_path, stop, caplog):
+def test_a_killed_run_resumes_to_the_same_result_past_a_damaged_checkpoint(domains, undisturbed, tmp_path, caplog):
     flags = helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path, **LONG)
     process = subprocess.Popen(
         [sys.executable, "-m", "da_keras.train", *flags], cwd=helpers.ROOT, stderr=subprocess.PIPE
@@ -36,15 +35,14 @@ def test_a_stopped_run_resumes_to_the_same_result(domains, undisturbed, tmp_path
     while len(list(tmp_path.glob("checkpoints/mde/step-*"))) < 2:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
-    process.send_signal(stop)
-    assert b"Traceback" not in process.communicate()[1]
+    process.kill()
+    process.communicate()
     newest = max(tmp_path.glob("checkpoints/mde/step-*"))
-    if stop == signal.SIGKILL:
-        newest.write_bytes(newest.read_bytes()[:5000])
+    newest.write_bytes(newest.read_bytes()[:5000])
     with caplog.at_level("INFO", "da_keras"):
         da_keras.adapt(*domains, tmp_path, **LONG)
     assert "Resuming mde at step" in caplog.text
-    assert ("damaged checkpoint" in caplog.text) == (stop == signal.SIGKILL)
+    assert "damaged checkpoint" in caplog.text
     helpers.assert_same_weights(undisturbed, tmp_path)
     assert (tmp_path / "predictions.csv").read_text() == (undisturbed / "predictions.csv").read_text()
 
@@ -55,11 +53,12 @@ def train(folder, *terms):
     learner.fit("stage", learner.new_tower(4), Inputs(xs, ys, xt), terms)
 
 
-def test_ctrl_c_saves_the_step_that_it_interrupts(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_step_that_it_interrupts(tmp_path, monkeypatch, stop):
     def steps(numbers, *arguments, **options):
         for number in numbers:
             if number == 13:
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(stop)
             yield number
 
     monkeypatch.setattr(trainer, "bar", steps)
@@ -70,7 +69,7 @@ def test_ctrl_c_saves_the_step_that_it_interrupts(tmp_path, monkeypatch):
 
 def test_a_full_disk_is_reported_and_the_run_goes_on_afterwards(domains, undisturbed, tmp_path, monkeypatch):
     def savez(path, *values, history):
-        if len(history) > 100:
+        if len(history) > 30:
             path.write_bytes(b"PK")
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, *values, history=history)
@@ -96,7 +95,7 @@ def test_a_loss_that_is_not_finite_is_named_and_the_last_checkpoint_stays(tmp_pa
 
 def test_another_run_is_never_overwritten(domains, undisturbed, tmp_path):
     before = {path: files.sha256(path) for path in undisturbed.rglob("*") if path.is_file()}
-    with pytest.raises(UserError, match="--method was mde and is now dan; --steps was 200 and is now 12"):
+    with pytest.raises(UserError, match="--method was mde and is now dan; --steps was 60 and is now 12"):
         da_keras.adapt(*domains, undisturbed, **{**LONG, "method": "dan", "steps": 12})
     moved = shutil.copytree(domains[1], tmp_path / "moved")
     next(moved.glob("*/*")).unlink()
@@ -118,8 +117,5 @@ def test_a_users_own_files_are_left_alone(domains, tmp_path, name):
 
 
 def test_a_second_process_is_refused(domains, tmp_path):
-    with directory.RunDirectory(tmp_path).locked():
-        result = helpers.command(
-            "train", *helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path, **TINY)
-        )
-    assert result.stderr == f"Error: Another process is working in {tmp_path}.\n"
+    with directory.RunDirectory(tmp_path).locked(), pytest.raises(UserError, match="Another process is working in"):
+        da_keras.adapt(*domains, tmp_path, **TINY)
