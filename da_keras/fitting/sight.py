@@ -56,8 +56,8 @@ class Sight:
             return self.earlier
         if self._names is None:
             raise UserError(
-                f"--classes needs a pretrained backbone that reads text, such as siglip2_base. "
-                f"{self.reader.backbone.name} does not."
+                "--classes needs a pretrained backbone that reads text, such as siglip2_base, with its tokenizer. "
+                f"This {self.reader.backbone.name} has none."
             )
         return from_names(self.target, self._names, self.seed)
 

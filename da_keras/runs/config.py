@@ -78,7 +78,7 @@ class Config:
     precision: str = _setting(
         "auto", "For fine-tuning: auto, float32, mixed_bfloat16 or mixed_float16.", shapes_model=False
     )
-    exact_features: bool = _setting(False, "Extract frozen features in float32 even where bfloat16 is quicker.")
+    exact_features: bool = _setting(False, "Extract frozen features in float32 even where less precision is quicker.")
     xla: bool | None = _setting(
         None, "Compile the training step with XLA. Default: on a single GPU.", shapes_model=False
     )

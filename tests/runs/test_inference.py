@@ -137,7 +137,7 @@ def run(tmp_path):
 def test_a_runs_own_files_are_no_output(model, run, tmp_path):
     draw(tmp_path, images=[0])
     (link := tmp_path / "link.csv").symlink_to(run / "predictions.csv")
-    for output in (run / "predictions.csv", run / "labels.csv", link):
+    for output in (run / "predictions.csv", run / "taught.csv", link):
         with pytest.raises(UserError, match="the run's own files"):
             predict(tmp_path, output)
 
@@ -158,7 +158,7 @@ def test_stored_predictions_never_stand_in_for_another_model(model, run, tmp_pat
 
 
 def test_images_that_taught_the_model_do_not_score_it(model, run, tmp_path):
-    files.write_csv(run / "labels.csv", ("sha256",), [(files.sha256(tmp_path / "work/data/door/0.png"),)])
+    files.write_csv(run / "taught.csv", ("sha256",), [(files.sha256(tmp_path / "work/data/door/0.png"),)])
     (labels := tmp_path / "given.csv").write_text("path,label\ndoor/0.png,mug\ntill/0.png,mug\ntill/1.png,mug\n")
     result = score(run, labels)
     assert (result["images"], result["accuracy"], result["not_scored"]["taught"]) == (2, 50, 1)

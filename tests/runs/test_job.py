@@ -68,12 +68,14 @@ def test_unreadable_images_are_named_and_never_dropped_silently(domains, tmp_pat
     (target / "=broken.jpg").write_text("not a picture")
     da_keras.adapt(domains[0], target, tmp_path / "run", **{**TINY, "method": "source_only"})
     (row,) = files.read_csv(tmp_path / "run/skipped.csv")
-    assert row["path"].endswith("=broken.jpg") and "not a JPEG" in row["reason"]
+    assert row["path"].endswith("=broken.jpg") and "JPEG" in row["reason"]
     result = helpers.command(
         "predict", *helpers.flags(model=tmp_path / "run", images=target, output=tmp_path / "new.csv")
     )
     assert "=broken.jpg" in result.stderr and "1 unreadable" in result.stdout
-    assert {"path": "=broken.jpg", "label": "", "confidence": ""} in list(files.read_csv(tmp_path / "new.csv"))
+    assert {"path": "=broken.jpg", "label": "", "confidence": "", "known": ""} in list(
+        files.read_csv(tmp_path / "new.csv")
+    )
 
 
 @pytest.mark.parametrize("edge", ["one target image", "same folder"])

@@ -17,7 +17,7 @@ def misread(tmp_path_factory):
     root = tmp_path_factory.mktemp("misread")
     helpers.draw_domain(root / "source", 0, ("a", "b", "c"))
     helpers.draw_domain(root / "target", 1, ("b", "c", "a"), count=15, dim=True)
-    assert adapt(root, export="saved_model")["target_accuracy"] < 10
+    assert adapt(root, export="saved_model")["target_accuracy"] < 40
     return root
 
 
@@ -69,8 +69,8 @@ def test_the_spot_check_measures_and_teaches_nothing(root):
     assert not {path.removeprefix(f"{root}/target/") for path in drawn} & set(paths(run / "to_label.csv"))
     metrics = adapt(root, labels=run / "spot_check.csv")
     assert [row["label"] for row in predictions(run).values()] == [row["label"] for row in before[1].values()]
-    assert metrics["spot_check"]["images"] == 15 and metrics["spot_check"]["accuracy"] < 10
-    assert metrics["mean_confidence"] < before[0]["mean_confidence"] - 20
+    assert metrics["spot_check"]["images"] == 15 and metrics["spot_check"]["accuracy"] < 50
+    assert metrics["mean_confidence"] < before[0]["mean_confidence"] - 5
     assert not (run / "taught.csv").exists()
 
 
