@@ -30,9 +30,9 @@ class Recipe:
         tolerance: for `shares.pull`, as a multiple of the baseline's doubt: a sure one makes few mistakes.
     """
 
-    rounds: int = 8
+    rounds: int = 12
     source_weight: float = 0.3
-    shrinkage: float = 0.3
+    shrinkage: float = 0.6
     scale: float = 12.0
     smoothing: float = 0.5
     tolerance: float = 0.5

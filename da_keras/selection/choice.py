@@ -49,7 +49,7 @@ class Rules:
     coverage: float = 0.4
     agreement: float = 0.85
     clarity: float = 3.0
-    loyalty: float = 0.25
+    loyalty: float = 0.15
     names: float = 0.3
     vote: float = 0.25
 
