@@ -19,6 +19,7 @@ _OPSET, _IR_VERSION = 20, 9
 _ONNXRUNTIME = "com.microsoft"
 _ROTATED_TOGETHER = 64
 _TINY = np.float32(1e-12)
+_ZERO = np.uint8(128)
 
 
 def _rotation(size: int) -> np.ndarray:
@@ -32,6 +33,7 @@ class _Writer:
 
     def __init__(self, architecture: Transformer, trunk: keras.Model, int8: bool) -> None:
         self.architecture, self.trunk, self.int8 = architecture, trunk, int8
+        self.tokens = (trunk.input_shape[1] // architecture.patch) ** 2 + architecture.class_tokens
         self.rotated: dict[str, tuple[str, str]] = {}
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
@@ -58,13 +60,21 @@ class _Writer:
     def weights(self, layer: str) -> list[np.ndarray]:
         return self.trunk.get_layer(layer).get_weights()
 
-    def dense(self, x: str, layer: str, scale: Any = None) -> str:
-        kernel, *bias = (w if scale is None else w * scale for w in self.weights(layer))
+    def dense(self, x: str, layer: str, scale: Any = 1) -> str:
+        kernel, *bias = (w * scale for w in self.weights(layer))
         if self.int8 and layer[0].isdigit():
-            return self.rounded_product(x, kernel, bias[0])
+            return self.op("Add", self.rounded_product(x, kernel), bias[0])
         return self.op("Gemm", x, kernel, *bias)
 
-    def rounded_product(self, x: str, kernel: np.ndarray, bias: np.ndarray) -> str:
+    def rounded(self, x: str, rotation: np.ndarray, width: int) -> tuple[str, str]:
+        """The rotated tokens in 8 bits, and each one's step."""
+        y = self.op("Reshape", self.op("MatMul", self.op("Reshape", x, [-1, len(rotation)]), rotation), [-1, width])
+        ends = self.op("ReduceMax", y, [1]), self.op("Neg", self.op("ReduceMin", y, [1]))
+        steps = self.op("Div", self.op("Max", *ends, _TINY), np.float32(127))
+        zeros = np.full(self.tokens, _ZERO)
+        return self.op("QuantizeLinear", y, self.op("Reshape", steps, [-1]), zeros, axis=0), steps
+
+    def rounded_product(self, x: str, kernel: np.ndarray) -> str:
         """In int8, with a scale for each token and each column of the kernel.
 
         A few channels are far larger than the rest, and would leave those no levels. Rotating both factors spreads
@@ -74,13 +84,10 @@ class _Writer:
         kernel = (rotation.T @ kernel.reshape(-1, len(rotation), kernel.shape[1])).reshape(kernel.shape)
         steps = np.abs(kernel).max(axis=0).clip(_TINY) / 127
         if x not in self.rotated:
-            y = self.op("MatMul", self.op("Reshape", x, [-1, len(rotation)]), rotation)
-            y = self.op("Reshape", y, [-1, len(kernel)])
-            largest = self.op("Max", self.op("ReduceMax", self.op("Abs", y), [1]), _TINY)
-            self.rotated[x] = self.op("Div", y, largest), largest
-        y, largest = self.rotated[x]
-        y = self.op("DynamicQuantizeMatMul", y, np.rint(kernel / steps).astype(np.int8), steps, domain=_ONNXRUNTIME)
-        return self.op("Add", self.op("Mul", y, largest), bias)
+            self.rotated[x] = self.rounded(x, rotation, len(kernel))
+        (y, token_steps), levels = self.rotated[x], np.rint(kernel / steps).astype(np.int8)
+        y = self.op("MatMulIntegerToFloat", y, levels, np.float32(1), steps, _ZERO, domain=_ONNXRUNTIME)
+        return self.op("Mul", y, token_steps)
 
     def norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, *self.weights(layer), epsilon=self.architecture.epsilon)
@@ -99,7 +106,7 @@ class _Writer:
         scores = self.op("MatMul", self.per_head(queries, [1, 0, 2]), self.per_head(keys, [1, 2, 0]))
         return self.dense(self.mix(scores, values), f"{block}-merge", scale)
 
-    def mlp(self, x: str, block: str, scale: Any = None) -> str:
+    def mlp(self, x: str, block: str, scale: Any = 1) -> str:
         approximate = "tanh" if self.architecture.activation == TANH_GELU else "none"
         hidden = self.op("Gelu", self.dense(x, f"{block}-expand"), approximate=approximate)
         return self.dense(hidden, f"{block}-reduce", scale)
@@ -107,8 +114,9 @@ class _Writer:
     def embed(self, image: str) -> str:
         patch, rescaling = self.architecture.patch, self.trunk.layers[1]
         grid = self.trunk.input_shape[1] // patch
-        x = self.op("Add", self.op("Mul", image, np.float32(rescaling.scale)), np.float32(rescaling.offset))
-        x = self.op("Transpose", self.op("Reshape", x, [grid, patch, grid, patch * 3]), perm=[0, 2, 1, 3])
+        x = self.op("Transpose", self.op("Reshape", image, [grid, patch, grid, patch * 3]), perm=[0, 2, 1, 3])
+        scale, offset = (np.resize(np.float32(each), patch * 3) for each in (rescaling.scale, rescaling.offset))
+        x = self.op("Add", self.op("Mul", x, scale), offset)
         x = self.op("Pad", self.op("Reshape", x, [grid * grid, -1]), [self.architecture.class_tokens, 0, 0, 0])
         return self.dense(x, "embeddings")
 
@@ -126,7 +134,7 @@ class _Writer:
         x = self.embed(image)
         for block in map(str, range(self.architecture.depth)):
             for i, branch in enumerate((self.attend, self.mlp), start=1):
-                scale = self.weights(f"{block}-layer_scale{i}")[0] if self.architecture.family == "dinov2" else None
+                scale = self.weights(f"{block}-layer_scale{i}")[0] if self.architecture.family == "dinov2" else 1
                 x = self.op("Add", x, branch(self.norm(x, f"{block}-norm{i}"), block, scale))
         return self.pool(self.norm(x, "layernorm"))
 
