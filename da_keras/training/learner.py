@@ -33,7 +33,7 @@ class Learner:
     def new_tower(self, outputs: int, like: Tower | None = None) -> Tower:
         """A tower with `outputs` units in fc8: a fresh one, or one that starts from the weights of `like`."""
         trunk = self.backbone.new_trunk() if self.recipe.finetune else None
-        width = len(self.moments.mean) if self.moments else trunk and trunk.output_shape[-1]
+        width = len(self.moments.mean) if self.moments else (trunk or self.backbone.frozen_trunk).output_shape[-1]
         head = heads.new_head(self.backbone, width, outputs, self.moments, self.recipe.dropout, self.recipe.seed)
         if like:
             head.set_weights(like.head.get_weights())
