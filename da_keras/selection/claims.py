@@ -24,6 +24,7 @@ _SHRINKAGE = 0.5
 _IMAGE_SCALE, _CLASS_SCALE = 20.0, 15.0
 _LEAST_IMAGES = 40
 _FEWEST_VOTES = np.exp(-2)
+_UNSEEN_PEERS = 2
 _CLOSEST = 5
 _CLOSE_MATCH = 0.5
 _WEAKEST_CLASS = 0.4
@@ -53,13 +54,18 @@ def _offset(source: np.ndarray, means: np.ndarray, target: np.ndarray) -> np.nda
 
 
 def _votes(source: np.ndarray, labels: np.ndarray, target: np.ndarray, scale: float) -> np.ndarray:
-    """For each target direction, 1 on average. Every class has as many to give."""
+    """For each target direction, 1 on average. Every class has as many to give.
+
+    A few images show little of their class's variety, so each spreads its vote more widely.
+    """
+    peers = np.bincount(labels)[labels]
+    voters = source * (scale * peers / (peers + _UNSEEN_PEERS)).astype(source.dtype)[:, None]
 
     def liking(start: int) -> np.ndarray:
-        return np.exp(scale * target[start : start + _BLOCK] @ source.T)
+        return np.exp(target[start : start + _BLOCK] @ voters.T)
 
     starts = range(0, len(target), _BLOCK)
-    weights = 1 / (np.bincount(labels)[labels] * sum(liking(start).sum(axis=0) for start in starts))
+    weights = 1 / (peers * sum(liking(start).sum(axis=0) for start in starts))
     votes = np.concatenate([liking(start) @ weights for start in starts])
     return votes / votes.mean()
 

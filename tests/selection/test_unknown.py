@@ -55,6 +55,15 @@ def test_nothing_is_unknown_when_every_image_has_a_class(counts):
     assert (answers(decide(seen, found, 6), head, np.concatenate([seen.target, seen.source])) < 6).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_one_image_a_class_claims_the_kinds_of_its_class_that_it_does_not_show(seed):
+    rng = np.random.default_rng(seed)
+    kinds = rng.normal(size=(6, 1, WIDTH)) + 0.5 * rng.normal(size=(6, 4, WIDTH))
+    xt = (np.repeat(kinds.reshape(-1, WIDTH), 20, axis=0) + 0.5 * rng.normal(size=(480, WIDTH))).astype("f")
+    xs = (kinds[:, 0] + 0.5 * rng.normal(size=(6, WIDTH))).astype("f")
+    assert study(helpers.observations(xs, np.arange(6), xt, xt @ xs.T / 10), True).known.mean() > 0.95
+
+
 def test_a_large_class_that_has_changed_much_still_claims_its_images():
     seen, truth, head = problem(classes=6, target_counts=[150, 20, 20, 20, 20, 20])
     middle, own = seen.target[truth > 0].mean(axis=0), seen.target[truth == 0].mean(axis=0)
