@@ -13,6 +13,7 @@ from da_keras.selection import likeness
 _MAX_SOURCE_ROWS = 5000
 _TARGET_ROWS = 2000
 _LEAST_TARGET_ROWS = 20
+_FRINGE = 0.15
 
 
 def find(source: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -26,6 +27,8 @@ def find(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     scores = model.cv_results_[:, 0]  # Each from the other rows.
     theirs, ours = scores[is_target], scores[~is_target]
     strays = ours > np.quantile(theirs, 0.02)
-    # The tail of a source that merely resembles the target has more rows just short of the line than beyond it.
+    # The tail of a source that merely resembles the target has more rows just short of the line than beyond it,
+    # or else it reaches only the target's fringe.
     between = ~strays & (ours > (np.median(ours) + np.median(theirs)) / 2)
-    return strays if 2 * between.sum() < strays.sum() < len(source) / 2 else none
+    stand_out = 2 * between.sum() < strays.sum() < len(source) / 2
+    return strays if stand_out and np.median(ours[strays]) > np.quantile(theirs, _FRINGE) else none

@@ -70,3 +70,11 @@ def test_strays(shift, moved):
     xs, _, xt, _ = helpers.clusters(0, shift=shift, per_class=60)
     found = strays.find(np.concatenate([xt[:moved], xs]), xt[moved:])
     assert found[:moved].sum() >= 0.9 * moved and not found[moved:].any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_source_that_reaches_the_fringe_of_the_target_has_no_strays(seed):
+    rng = np.random.default_rng(seed)
+    xs, xt = rng.normal(size=(2, 400, 24)).astype("f")
+    xt[:, 0] += np.where(np.arange(400) < 20, 2, 8)
+    assert not strays.find(xs, xt).any()
