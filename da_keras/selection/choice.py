@@ -40,7 +40,7 @@ class Rules:
         agreement: the share of images on which each start must agree with the one that trusts the baseline most.
         clarity: or else, the multiple of `_chance_resemblance` that some start must reach.
         loyalty, names: the weights of the baseline's and the names' logits in every round of self-training.
-        vote: the baseline's, against 1 for all starts.
+        sure: the doubt at which the baseline's vote equals that of all starts. A surer one has little to gain.
     """
 
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
@@ -51,7 +51,7 @@ class Rules:
     clarity: float = 3.0
     loyalty: float = 0.15
     names: float = 0.3
-    vote: float = 0.25
+    sure: float = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +124,7 @@ def choose(seen: Observations, geometry: Geometry, rules: Rules) -> Choice:
             return conclude("offset" if collapsed else "evened", before)
         return conclude("unsettled")
     average = np.average(results, axis=0, weights=resemblances + 1e-6)
-    beliefs = ((average + rules.vote * before) / (1 + rules.vote)).astype(np.float32)
+    beliefs = ((doubt * average + rules.sure * before) / (doubt + rules.sure)).astype(np.float32)
     if weight:
         record["names_weight"] = weight
     if collapsed:
