@@ -1,6 +1,5 @@
 """Compares a run's targets with one another."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from da_keras.evaluation import scoring
 from da_keras.evaluation.truth import Sample, Truth
 from da_keras.evaluation.verdict import ENOUGH_IMAGES, percent
 from da_keras.selection.decision import decide
+from da_keras.selection.observations import Study
 
 if TYPE_CHECKING:
     from da_keras.fitting.fitted import Outcome
@@ -27,7 +27,8 @@ def _expected(outcome: "Outcome", truth: Truth, rows: np.ndarray) -> float:
     inside = np.isin(study.rows, rows) & (outcome.probabilities[study.rows].argmax(axis=1) != outcome.unknown)
     if truth.taught[rows].any() or inside.sum() < ENOUGH_IMAGES:
         return percent(outcome.probabilities[rows].max(axis=1))
-    part = dataclasses.replace(study, rows=study.rows[inside], beliefs=study.beliefs[inside], known=study.known[inside])
+    # The record is left out: what holds for the cameras together need not hold for this one.
+    part = Study(study.rows[inside], study.beliefs[inside], study.known[inside], study.adapt, {})
     return decide(outcome.seen, part).record["expected_accuracy"]
 
 

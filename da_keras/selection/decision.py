@@ -63,7 +63,8 @@ def decide(
     log_odds = _log_odds(border, seen.target)
     rows = np.flatnonzero(log_odds < 0) if (log_odds < 0).any() else np.arange(len(log_odds))
     if expected is None:
-        estimate = expectation.estimate(seen.of_target(rows), study.beliefs[rows])
+        agreed = study.record.get("outcome") == "agreed"
+        estimate = expectation.estimate(seen.of_target(rows), study.beliefs[rows], agreed)
     else:
         estimate = expectation.inherited(expected / 100)
     taught = seen.given != NO_LABEL

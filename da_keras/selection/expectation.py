@@ -26,6 +26,7 @@ _SMALL_TO_LARGE_SHIFT = (2.0, 3.0)
 # How many checked images an estimate without labels is worth, at those two.
 _LEAST_WEIGHT, _MOST_WEIGHT = 3.0, 16.0
 _COLLAPSE, _FEW_IMAGES = 0.6, 10
+_ENOUGH_TO_AGREE = 40
 # Beliefs are averages over neighbours and over several starts, which makes them a little too modest.
 _SHARPNESS = 1.2
 
@@ -91,20 +92,23 @@ def _plainness(both: Comparison, labels: np.ndarray, stand_in: bool) -> float:
     return float(max(plain, np.interp(both.shift(labels), _SMALL_TO_LARGE_SHIFT, (1, 0))))
 
 
-def estimate(seen: Observations, beliefs: np.ndarray) -> Estimate:
+def estimate(seen: Observations, beliefs: np.ndarray, agreed: bool = False) -> Estimate:
     """For the labels that `seen.logits` give, without looking at any true one.
 
     Where the classes are plain it is the larger of two estimates, since each is too modest in some cases: what the
     study's beliefs give to the labels, and how often the nearest class mean agrees and is likely to be right itself.
-    Where they are faint the beliefs mean nothing, and the agreement is all that is left.
+    Where they are faint the beliefs mean nothing, and the agreement is all that is left. They also count as plain if
+    self-training's starts `agreed`, since a source of a few images hardly correlates with any target.
     """
     labels, both = seen.logits.argmax(axis=1), Comparison.of(seen)
     sharp = beliefs**_SHARPNESS
     belief = float(np.mean(sharp[np.arange(len(labels)), labels] / sharp.sum(axis=1)))
-    witness = both.nearest_class(both.target)
+    agreement = float(np.mean(both.nearest_class(both.target) == labels))
     if seen.stand_in and seen.names is not None:
-        witness = names.logits(seen.target, seen.names).argmax(axis=1)
-    agreement, plain = float(np.mean(witness == labels)), _plainness(both, labels, seen.stand_in)
+        # The names gave these labels, so their agreement can lower the estimate, and never raise it.
+        agreement = min(belief, float(np.mean(names.logits(seen.target, seen.names).argmax(axis=1) == labels)))
+    settled = agreed and not seen.stand_in and len(labels) >= _ENOUGH_TO_AGREE
+    plain = 1.0 if settled else _plainness(both, labels, seen.stand_in)
     confirmed = agreement * float(np.mean(both.nearest_class(both.source) == both.labels))
     signs = []
     if (share := np.bincount(labels).max() / len(labels)) > _COLLAPSE and len(labels) >= _FEW_IMAGES:

@@ -7,8 +7,9 @@ import scipy.stats
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from da_keras.selection import calibration
+from da_keras.selection import calibration, names
 from da_keras.selection.decision import decide
+from da_keras.selection.geometry import class_means, unit
 from da_keras.selection.observations import Study
 from tests import helpers
 
@@ -53,6 +54,25 @@ def test_a_target_of_one_class_or_of_a_few_images_is_no_collapse(counts):
     seen, study, accuracy = source_only(target_counts=counts)
     record = decide(seen, study).record
     assert accuracy == 100 and record["expected_accuracy"] > 90 and not record["alarms"]
+
+
+def test_starts_that_agree_vouch_for_a_source_of_one_image_a_class():
+    xs, ys, xt, yt = helpers.clusters(0, 5, 100, shift=0.2, width=300, spread=2.5)
+    first = np.unique(ys, return_index=True)[1]
+    seen = helpers.observations(xs[first], ys[first], xt, 8 * np.eye(5, dtype="f")[yt])
+    study = Study(np.arange(len(xt)), softmax(seen.logits, axis=1), np.ones(len(xt), bool), True, {})
+    alone, agreed = (decide(seen, dataclasses.replace(study, record=r)).record for r in ({}, {"outcome": "agreed"}))
+    assert np.ptp(agreed["expected_range"]) < np.ptp(alone["expected_range"])
+    assert agreed["expected_accuracy"] > 95 and not agreed["alarms"]
+
+
+def test_names_do_not_vouch_for_their_own_labels():
+    xs, ys, xt, _ = helpers.clusters(0, 5, 60, shift=0)
+    directions = unit(class_means(xs, ys) + 60)
+    seen = helpers.observations(xs, ys, xt, names.logits(xt, directions), names=directions, stand_in=True)
+    beliefs = softmax(seen.logits, axis=1)
+    record = decide(seen, Study(np.arange(len(xt)), beliefs, np.ones(len(xt), bool), False, {})).record
+    assert record["expected_accuracy"] < 100 * beliefs.max(axis=1).mean() + 10 < 80
 
 
 def test_labels_that_the_beliefs_and_the_classes_deny_raise_an_alarm():
