@@ -5,6 +5,7 @@ were chosen with the development cases' pairs in view. None was chosen by a held
 moves to the others. The last part needs the features of images that no other benchmark reads.
 """
 
+import dataclasses
 import functools
 import itertools
 import zlib
@@ -17,9 +18,11 @@ from benchmarks import shifts
 from da_keras import files
 from da_keras.data import collection, reading
 from da_keras.data.classes import Classes
+from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.places import Places
-from da_keras.data.problem import NO_CLASS, Domain, Problem
+from da_keras.data.unknown import UNKNOWN
+from da_keras.runs.intake import Intake
 
 _KINDS = {
     "development": {
@@ -34,17 +37,21 @@ _KINDS = {
         "tecom>cellavision": "full tail pair",
         "cellavision>bccd": "full",
         "cellavision>tecom": "full classes1 tail images50",
+        "cartoon>photo": "shots1",
+        "rsscn7>uc_merced": "shots1",
+        "usps>mnist": "shots3",
+        "dslr>amazon": "shots3",
         "rsscn7>rsscn7": "half",
         "bccd+cellavision>tecom": "full",
         "amazon+dslr>webcam": "full",
     },
     "held_out": {
         "amazon>dslr": "classes5 classes20 tail dominant images60",
-        "dslr>amazon": "classes5 classes20 tail dominant images100 shots3",
+        "dslr>amazon": "classes5 classes20 tail dominant images100",
         "webcam>dslr": "classes10 tail",
-        "cartoon>photo": "full classes1 classes3 tail dominant images50 shots1 pair",
-        "rsscn7>uc_merced": "classes1 classes3 tail dominant images30 shots1 pair",
-        "usps>mnist": "classes1 classes2 classes5 tail dominant images50 shots3 pair",
+        "cartoon>photo": "full classes1 classes3 tail dominant images50 pair",
+        "rsscn7>uc_merced": "classes1 classes3 tail dominant images30 pair",
+        "usps>mnist": "classes1 classes2 classes5 tail dominant images50 pair",
         "bccd>tecom": "tail dominant images50",
         "cellavision>bccd": "tail dominant images50",
         "amazon>amazon": "half",
@@ -133,8 +140,7 @@ def _subsets(
     return source, target
 
 
-def build(case: str, data: Path, places: Places, seed: int) -> tuple[Problem, np.ndarray]:
-    """The problem, and the class of each of its target images, or `NO_CLASS`."""
+def build(case: str, data: Path, places: Places, seed: int) -> Intake:
     pair, _, kind = case.partition(":")
     source_names, _, target_name = pair.partition(">")
     sources = {name: _read(name, data, places) for name in source_names.split("+") if name != "names"}
@@ -146,9 +152,11 @@ def build(case: str, data: Path, places: Places, seed: int) -> tuple[Problem, np
     if source:
         sources[source_names] = source
     classes = Classes(tuple(sorted({e.label or "" for entries in sources.values() or [whole] for e in entries})))
-    truth = [classes.index[entry.label or ""] for entry in target]
     if kind == "foreign":  # A third of the target shows animals, houses and people.
         foreign = _read("photo", data, places)[: len(target) // 2]
-        target, truth = [*target, *foreign], truth + [NO_CLASS] * len(foreign)
-    labelled = [Domain.labelled(name, entries, classes) for name, entries in sources.items()]
-    return Problem(labelled, [Domain.unlabelled(target_name, target)], classes), np.array(truth)
+        target = [*target, *(dataclasses.replace(entry, label=UNKNOWN) for entry in foreign)]
+
+    def collected(entries: Sequence[Entry]) -> Collection:
+        return Collection(sorted(entries, key=lambda entry: entry.digest))
+
+    return Intake({name: collected(each) for name, each in sources.items()}, {target_name: collected(target)}, classes)

@@ -9,8 +9,9 @@ import numpy as np
 
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
-from da_keras.data.problem import Problem
+from da_keras.data.problem import NO_CLASS, Problem
 from da_keras.evaluation.accuracy import target_accuracy
+from da_keras.evaluation.evidence import assess
 from da_keras.fitting.fitted import Fitted, Outcome
 from da_keras.fitting.sight import Sight
 from da_keras.fitting.start import Start
@@ -44,11 +45,18 @@ class Case:
 
     @functools.cached_property
     def truth(self) -> np.ndarray:
-        """The class of each row of the target."""
+        """The class of each row of the target, or `NO_CLASS`."""
         labels = {
             entry.digest: entry.label or "" for camera in self.intake.targets.values() for entry in camera.entries
         }
-        return np.array([self.problem.classes.index[labels[image.digest]] for image in self.problem.target.images])
+        index = self.problem.classes.index
+        return np.array([index.get(labels[image.digest], NO_CLASS) for image in self.problem.target.images])
+
+    @functools.cached_property
+    def told(self) -> dict[str, Any]:
+        """The metrics that a user without any label of the target would get."""
+        blind = self.with_target(lambda entry: dataclasses.replace(entry, label=None)).intake.targets
+        return assess(self.fitted.outcome, self.problem, blind, vars(self.plan.config), [], {}).metrics()
 
     def accuracy(self, which: str = "adapted", outcome: Outcome | None = None) -> float:
         """As `train` prints it."""

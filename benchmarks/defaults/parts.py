@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.defaults.case import Case
 from da_keras.data.problem import NO_LABEL
 from da_keras.evaluation import scoring
-from da_keras.evaluation.evidence import assess
 from da_keras.fitting.fitted import Fitted
 from da_keras.fitting.labels import learn
 from da_keras.fitting.sight import Sight
@@ -40,8 +39,7 @@ def names(case: Case) -> Figures:
 
 def trust(case: Case) -> Figures:
     """What a user without any label of the target would be told."""
-    outcome, blind = case.fitted.outcome, case.with_target(lambda entry: dataclasses.replace(entry, label=None))
-    told = assess(outcome, case.problem, blind.intake.targets, vars(case.plan.config), [], {}).metrics()
+    outcome, told = case.fitted.outcome, case.told
     if outcome.study.known.all():  # Then `--unknown=never` trains the same head.
         closed = case.accuracy(outcome=dataclasses.replace(outcome, probabilities=outcome.seen.logits))
     else:
