@@ -10,6 +10,7 @@ import scipy.sparse
 from scipy.special import softmax
 
 from da_keras.data.sampling import sample
+from da_keras.selection import names
 from da_keras.selection.comparison import Comparison
 from da_keras.selection.geometry import class_means, nearest, sample_by_class, unit
 from da_keras.selection.observations import Observations
@@ -87,12 +88,14 @@ def _smoothed(values: np.ndarray, links: scipy.sparse.csr_array) -> np.ndarray:
     return result
 
 
-def _support(both: Comparison) -> np.ndarray:
+def _support(seen: Observations) -> np.ndarray:
     """For each target image: about 2 for a class's best matches, and less by the log of its votes and by its misfit.
 
     Both are measured against the best matches of its own class where those are weak. A class may be large, so that its
-    votes are spread thin, or look very different in the target, and yet claim its images.
+    votes are spread thin, or look very different in the target, and yet claim its images. Class names add up to
+    a half where one of them clearly fits best, and take as much where none does.
     """
+    both = Comparison.of(seen)
     source, target = _whitened(both)
     means, voters = class_means(source, both.labels), sample_by_class(both.labels, _ROWS, 0)
     source = source[voters]
@@ -114,7 +117,13 @@ def _support(both: Comparison) -> np.ndarray:
     count = max(3, len(points) // (5 * len(means)))
     best = np.array([np.sort(to_mean[rows])[-count:].mean() for rows in members])
     votes = np.maximum(votes / np.minimum(top(votes), 1)[labels], _FEWEST_VOTES)
-    return np.log(votes) + (to_mean + to_images) / np.clip(best, _WEAKEST_CLASS, 1)[labels]
+    support = np.log(votes) + (to_mean + to_images) / np.clip(best, _WEAKEST_CLASS, 1)[labels]
+    if seen.names is None:
+        return support
+    second, first = np.sort(names.logits(seen.target, seen.names), axis=1)[:, -2:].T
+    leads = _smoothed(first - second, links)
+    leads = np.minimum(leads / max(np.median(top(leads)), 1e-6), 1)
+    return support + names.weight(seen.source[voters], seen.labels[voters], seen.names) * (leads - 0.5)
 
 
 def _divide(values: np.ndarray) -> float:
@@ -129,6 +138,6 @@ def unclaimed(seen: Observations) -> np.ndarray:
     """For each target row. Images that stand in for a source show each class too narrowly to vote on the rest."""
     if seen.stand_in or len(seen.target) < _LEAST_IMAGES:
         return np.zeros(len(seen.target), bool)
-    support = _support(Comparison.of(seen))
+    support = _support(seen)
     bars = min(_HIGH_BAR, _divide(support)), _LOW_BAR
     return support < np.interp(np.quantile(support, _WEAKEST), _OPEN_TO_CLOSED, bars)

@@ -26,7 +26,7 @@ _SMALL_TO_LARGE_SHIFT = (2.0, 3.0)
 # How many checked images an estimate without labels is worth, at those two.
 _LEAST_WEIGHT, _MOST_WEIGHT = 3.0, 16.0
 _COLLAPSE, _FEW_IMAGES = 0.6, 10
-_ENOUGH_TO_AGREE = 40
+_ENOUGH_TO_AGREE = 100
 # Beliefs are averages over neighbours and over several starts, which makes them a little too modest.
 _SHARPNESS = 1.2
 

@@ -7,8 +7,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from da_keras.data import probes
 from da_keras.data.problem import NO_CLASS
-from da_keras.selection import grouping, novelty
+from da_keras.selection import claims, grouping, novelty
 from da_keras.selection.decision import decide
+from da_keras.selection.geometry import unit
 from da_keras.selection.study import study
 from tests import helpers
 
@@ -62,6 +63,20 @@ def test_one_image_a_class_claims_the_kinds_of_its_class_that_it_does_not_show(s
     xt = (np.repeat(kinds.reshape(-1, WIDTH), 20, axis=0) + 0.5 * rng.normal(size=(480, WIDTH))).astype("f")
     xs = (kinds[:, 0] + 0.5 * rng.normal(size=(6, WIDTH))).astype("f")
     assert study(helpers.observations(xs, np.arange(6), xt, xt @ xs.T / 10), True).known.mean() > 0.95
+
+
+def test_names_that_fit_the_source_claim_images_and_shuffled_ones_do_not():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(6, 1, WIDTH))
+    kinds = centres + 0.7 * rng.normal(size=(6, 4, WIDTH))
+    xt = (np.repeat(kinds.reshape(-1, WIDTH), 20, axis=0) + 0.5 * rng.normal(size=(480, WIDTH))).astype("f")
+    xs = (kinds[:, 0] + 1.5 * rng.normal(size=(6, WIDTH))).astype("f")
+
+    def lost(names):
+        return np.mean(claims.unclaimed(helpers.observations(xs, np.arange(6), xt, xt @ xs.T / 10, names=names)))
+
+    names = unit(centres[:, 0]).astype("f")
+    assert lost(names) < 0.05 < 0.3 < lost(None) == lost(np.roll(names, 1, axis=0))
 
 
 def test_a_large_class_that_has_changed_much_still_claims_its_images():
