@@ -13,6 +13,8 @@ from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
 from da_keras.features import onnx_graph
 
+_SMALL_KERNEL = 2048
+
 
 def _save(model: onnx.ModelProto, path: Path) -> None:
     """Like `onnx.save`, which holds two more copies of the weights, but a tensor at a time. It empties `model`."""
@@ -71,8 +73,9 @@ def write(classifier: Classifier, path: Path) -> None:
 
 
 def _products_with_weights(source: Path) -> list[str]:
+    """Small kernels are left out: they save no space, and rounding a mobile network's first ones costs the most."""
     graph = onnx.load(source).graph
-    stored = {tensor.name for tensor in graph.initializer}
+    stored = {tensor.name for tensor in graph.initializer if np.prod(tensor.dims) >= _SMALL_KERNEL}
     return [node.name for node in graph.node if node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in stored]
 
 

@@ -4,7 +4,10 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from da_keras import files
@@ -12,6 +15,21 @@ from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
 from da_keras.errors import UserError, brief
 from da_keras.export import saved_model
+
+
+def _with_float_depthwise_kernels(converted: bytes) -> bytes:
+    """XNNPACK has no depthwise convolution with int8 weights alone, and LiteRT's own is several times slower."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(converted))
+    for graph in model.subgraphs:
+        for step in graph.operators:
+            if model.operatorCodes[step.opcodeIndex].builtinCode != schema.BuiltinOperator.DEPTHWISE_CONV_2D:
+                continue
+            if (kernel := graph.tensors[step.inputs[1]]).type == schema.TensorType.INT8:
+                stored = model.buffers[kernel.buffer]
+                values = np.frombuffer(stored.data, np.int8).reshape(kernel.shape) * kernel.quantization.scale
+                stored.data = values.astype("<f4").ravel().view(np.uint8)
+                kernel.type, kernel.quantization = schema.TensorType.FLOAT32, None
+    return flatbuffer_utils.convert_object_to_bytearray(model)
 
 
 def write(classifier: Classifier, path: Path, int8: bool = False) -> None:
@@ -23,9 +41,10 @@ def write(classifier: Classifier, path: Path, int8: bool = False) -> None:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
         converter.optimizations = [tf.lite.Optimize.DEFAULT] * int8
         try:
-            path.write_bytes(converter.convert())
+            converted = converter.convert()
         except ConverterError as error:
             raise UserError(f"This model does not convert to LiteRT: {brief(error)}") from error
+    path.write_bytes(_with_float_depthwise_kernels(converted) if int8 else converted)
     # A zip archive after the model is how LiteRT's own tools attach files.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(METADATA, json.dumps(classifier.metadata))

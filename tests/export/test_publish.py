@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from onnx import numpy_helper
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
@@ -16,7 +18,7 @@ from da_keras import UserError, files
 from da_keras.classifier import runtimes
 from da_keras.classifier.model import Classifier
 from da_keras.data.entry import Entry
-from da_keras.export import folder, onnx_model, publish
+from da_keras.export import folder, onnx_model, publish, tflite_model
 from tests import pictures
 
 MODELS = ("model.keras", "export/saved_model", "export/model.onnx", "export/model.tflite", "export/model.int8.tflite")
@@ -112,6 +114,25 @@ def test_a_mismatch_publishes_nothing(copy, tmp_path, monkeypatch, output):
     with pytest.raises(UserError, match=f"{output} differ from the Keras model's"):
         copy("onnx")
     assert contents(tmp_path / "export") == before
+
+
+def test_int8_leaves_depthwise_and_small_kernels_in_float(exported, tmp_path):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    parts = [layers.Conv2D(128, 1), layers.DepthwiseConv2D(3), layers.GlobalAveragePooling2D(), layers.Dense(64)]
+    start = [keras.Input((16, 16, 3)), layers.Rescaling(1 / 64)]
+    network = keras.Sequential([*start, *parts, layers.Dense(4, "softmax")], name="network")
+    model = Classifier(keras.Sequential([keras.Input((16, 16, 3)), network]), exported.classifier.metadata)
+    images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
+    tflite_model.write(model, lite := tmp_path / "model.tflite", int8=True)
+    onnx_model.write(model, tmp_path / "float.onnx")
+    onnx_model.write_int8(tmp_path / "float.onnx", rounded := tmp_path / "model.onnx", images)
+    for path in (lite, rounded):
+        np.testing.assert_allclose(runtimes.open_model(path).probabilities(images), network(images), atol=0.01)
+    tensors = Interpreter(str(lite)).get_tensor_details()
+    assert [np.prod(each["shape"]) for each in tensors if each["dtype"] == np.int8] == [128 * 64]
+    stored = [numpy_helper.to_array(tensor) for tensor in onnx.load(rounded).graph.initializer]
+    assert [each.size for each in stored if each.dtype == np.int8 and each.ndim > 1] == [128 * 64]
 
 
 def test_int8_that_disagrees_is_refused(copy, tmp_path, monkeypatch):
