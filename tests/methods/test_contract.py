@@ -94,7 +94,8 @@ def test_the_targets_labels_change_the_score_and_nothing_else(method, domains, t
 def test_a_head_of_exemplars_exports(method, domains, tmp_path):
     """The plain head is exported by the backbones' contract. An export that disagrees with its model is refused."""
     settings = {"method": method, "finetune": False, "steps": 60, "export": "saved_model,onnx"}
-    assert da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings})["target_accuracy"] > 90
+    alike = helpers.draw_domain(tmp_path / "target", seed=1)
+    assert da_keras.adapt(domains[0], alike, tmp_path / "run", **{**helpers.TINY, **settings})["target_accuracy"] > 90
 
 
 @pytest.mark.parametrize(

@@ -101,11 +101,13 @@ def test_another_run_is_never_overwritten(domains, undisturbed, tmp_path):
     next(moved.glob("*/*")).unlink()
     with pytest.raises(UserError, match="the target's images differ"):
         da_keras.adapt(domains[0], moved, undisturbed, **LONG)
-    assert (
-        da_keras.adapt(domains[0], shutil.copytree(domains[1], tmp_path / "same"), undisturbed, **LONG)["method"]
-        == "mde"
-    )
     assert before == {path: files.sha256(path) for path in undisturbed.rglob("*") if path.is_file()}
+    run = shutil.copytree(undisturbed, tmp_path / "run")
+    assert da_keras.adapt(domains[0], shutil.copytree(domains[1], tmp_path / "same"), run, **LONG)["method"] == "mde"
+    changed = {
+        path.name for path, digest in before.items() if files.sha256(run / path.relative_to(undisturbed)) != digest
+    }
+    assert changed <= {"run.json", "ledger.json", "spot_check.csv", "flags.cfg"}  # They hold the new paths.
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "skipped.csv", "run.json"])
