@@ -134,10 +134,19 @@ def _divide(values: np.ndarray) -> float:
     return float(values[split : split + 2].mean())
 
 
+def _is_missed(labels: np.ndarray, weak: np.ndarray) -> np.ndarray:
+    """Whether each image's class is nearer in size to the largest with its `weak` images than without them."""
+    strong, extra = (np.bincount(labels[rows], minlength=labels.max() + 1) for rows in (~weak, weak))
+    return (extra < 2 * (strong.max() - strong))[labels]
+
+
 def unclaimed(seen: Observations) -> np.ndarray:
     """For each target row. Images that stand in for a source show each class too narrowly to vote on the rest."""
     if seen.stand_in or len(seen.target) < _LEAST_IMAGES:
         return np.zeros(len(seen.target), bool)
     support = _support(seen)
     bars = min(_HIGH_BAR, _divide(support)), _LOW_BAR
-    return support < np.interp(np.quantile(support, _WEAKEST), _OPEN_TO_CLOSED, bars)
+    weak = support < np.interp(np.quantile(support, _WEAKEST), _OPEN_TO_CLOSED, bars)
+    if 2 * _WEAKEST * seen.logits.shape[1] < 1:  # Half of one class would be enough to raise the bar.
+        weak &= ~_is_missed(seen.logits.argmax(axis=1), weak)
+    return weak

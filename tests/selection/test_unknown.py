@@ -79,6 +79,15 @@ def test_names_that_fit_the_source_claim_images_and_shuffled_ones_do_not():
     assert lost(names) < 0.05 < 0.3 < lost(None) == lost(np.roll(names, 1, axis=0))
 
 
+@pytest.mark.parametrize(("more", "lost"), [(0, 0), (20, 20)])
+def test_with_two_classes_an_odd_group_is_unknown_only_if_its_class_is_full_without_it(more, lost):
+    seen, truth, _ = problem(classes=3, known=3, target_counts=[20 + more, 40, 20])
+    odd, pair = truth == 2, seen.labels < 2
+    logits = 5 * np.eye(2, dtype="f")[np.where(odd, 0, truth)]
+    weak = claims.unclaimed(helpers.observations(seen.source[pair], seen.labels[pair], seen.target, logits))
+    assert weak[odd].sum() == weak.sum() == lost
+
+
 def test_a_large_class_that_has_changed_much_still_claims_its_images():
     seen, truth, head = problem(classes=6, target_counts=[150, 20, 20, 20, 20, 20])
     middle, own = seen.target[truth > 0].mean(axis=0), seen.target[truth == 0].mean(axis=0)
