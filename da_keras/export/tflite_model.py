@@ -3,7 +3,9 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
@@ -15,6 +17,23 @@ from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
 from da_keras.errors import UserError, brief
 from da_keras.export import saved_model
+
+
+def _scales_channels(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.EinsumDense) and layer.equation == "btd,d->btd" and len(layer.weights) == 1
+
+
+def _convertible(classifier: Classifier) -> Classifier:
+    """The converter takes DINOv2's scaling of each channel for a matrix product, so it is written as a plain one."""
+    inner = [part for part in classifier.network.layers if isinstance(part, keras.Model)]
+    if not any(_scales_channels(layer) for part in inner for layer in part.layers):
+        return classifier
+
+    def call(layer: Any, *inputs: Any, **options: Any) -> Any:
+        return inputs[0] * layer.get_weights()[0] if _scales_channels(layer) else layer(*inputs, **options)
+
+    network = keras.models.clone_model(classifier.network, None, lambda layer: layer, call, recursive=True)
+    return Classifier(keras.Sequential([network]), classifier.metadata)
 
 
 def _with_float_depthwise_kernels(converted: bytes) -> bytes:
@@ -34,6 +53,7 @@ def _with_float_depthwise_kernels(converted: bytes) -> bytes:
 
 def write(classifier: Classifier, path: Path, int8: bool = False) -> None:
     """With `int8` the weights are stored so, and each product quantises its input as it runs."""
+    classifier = _convertible(classifier)
     # Delegates for small devices need every shape fixed.
     spec = tf.TensorSpec((1, classifier.side, classifier.side, 3), name="images")
     with files.scratch(path.parent) as folder:

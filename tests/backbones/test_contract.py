@@ -29,7 +29,7 @@ def test_contract(backbone, domains, tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(presets.PRESETS, backbone, preset)
     monkeypatch.setattr(vgg, "_STAGES", ((4, 1), (4, 1), (4, 1)))
     settings = {**helpers.TINY, "backbone": backbone, "image_size": preset.sizes[0], "weights": "none"}
-    settings |= {"method": "source_only", "steps": 1, "batch_size": 2, "export": "saved_model,onnx"}
+    settings |= {"method": "source_only", "steps": 1, "batch_size": 2, "export": "saved_model,onnx,tflite"}
     precision = "mixed_float16" if backbone in ("vgg16", "siglip2_base") else "mixed_bfloat16"
     with op_determinism(), stopped_after("source_only", 1):
         da_keras.adapt(*domains, tmp_path, **settings, precision=precision, xla=True)
