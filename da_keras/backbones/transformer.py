@@ -142,6 +142,11 @@ class Transformer:
         return [np.einsum("hk,hkd->dh", query, keys) * query.shape[1] ** -0.5]
 
 
+def scales_channels(layer: keras.Operation) -> bool:
+    """Whether it multiplies each channel by a weight, as after DINOv2's branches."""
+    return type(layer) is layers.EinsumDense and layer.equation == "btd,d->btd" and len(layer.weights) == 1
+
+
 def _bicubic(old: int, new: int) -> np.ndarray:
     """The `[new, old]` matrix of PyTorch's bicubic resampling (a = -0.75, edges repeated)."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5

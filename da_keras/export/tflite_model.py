@@ -13,24 +13,21 @@ from ai_edge_litert.tools import flatbuffer_utils
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from da_keras import files
+from da_keras.backbones.transformer import scales_channels
 from da_keras.classifier.metadata import METADATA
 from da_keras.classifier.model import Classifier
 from da_keras.errors import UserError, brief
 from da_keras.export import saved_model
 
 
-def _scales_channels(layer: Any) -> bool:
-    return isinstance(layer, keras.layers.EinsumDense) and layer.equation == "btd,d->btd" and len(layer.weights) == 1
-
-
 def _convertible(classifier: Classifier) -> Classifier:
     """The converter takes DINOv2's scaling of each channel for a matrix product, so it is written as a plain one."""
     inner = [part for part in classifier.network.layers if isinstance(part, keras.Model)]
-    if not any(_scales_channels(layer) for part in inner for layer in part.layers):
+    if not any(scales_channels(layer) for part in inner for layer in part.layers):
         return classifier
 
     def call(layer: Any, *inputs: Any, **options: Any) -> Any:
-        return inputs[0] * layer.get_weights()[0] if _scales_channels(layer) else layer(*inputs, **options)
+        return inputs[0] * layer.get_weights()[0] if scales_channels(layer) else layer(*inputs, **options)
 
     network = keras.models.clone_model(classifier.network, None, lambda layer: layer, call, recursive=True)
     return Classifier(keras.Sequential([network]), classifier.metadata)

@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from da_keras.backbones.transformer import scales_channels
 from da_keras.features import precision
 
 # Their `call` keeps the precision of its input, which `__call__` would widen.
@@ -78,7 +79,7 @@ def _substitutes(trunk: keras.Model) -> dict[keras.Operation, Callable[..., tf.T
                 found[reader] = lambda x: x
         elif type(layer) is layers.Permute and layer.dims[-1] == len(layer.dims):
             found[layer] = functools.partial(_permute_rows, layer.dims)
-        elif type(layer) is layers.EinsumDense and layer.equation == "btd,d->btd" and len(layer.weights) == 1:
+        elif scales_channels(layer):
             found[layer] = functools.partial(keras.ops.multiply, *layer.get_weights())
         elif type(layer) in _UNCAST:
             found[layer] = layer.call
