@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from da_keras import files
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 
 def main(run_dir: Path) -> None:
@@ -22,7 +22,7 @@ def main(run_dir: Path) -> None:
     from da_keras.data import reading
     from da_keras.data.places import Places
     from da_keras.export.folder import MANIFEST
-    from da_keras.runs.directory import RunDirectory
+    from da_keras.store.directory import RunDirectory
 
     run = RunDirectory(run_dir)
     if len(targets := run.record()["paths"]["target"]) > 1:

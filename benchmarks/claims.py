@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from da_keras.commands import cli
+from da_keras.commands.config import Config
 from da_keras.errors import UserError
 from da_keras.progress import log
-from da_keras.runs import cli
-from da_keras.runs.config import Config
 
 _VARIANTS: dict[str, dict[str, Any]] = {
     "CORAL": {"mmd_weight": 0.0, "entropy_weight": 0.0},
@@ -60,8 +60,8 @@ def main() -> None:
         raise UserError("--domains needs two or more labelled collections, and --seeds at least one whole number.")
     config.check_paths(required=())
     cli.start_tensorflow()
-    from da_keras.runs.intake import short_names
-    from da_keras.runs.suite import tables
+    from da_keras.commands.intake import short_names
+    from da_keras.commands.suite import tables
 
     domains = dict(zip(short_names(values.domains), values.domains, strict=True))
     results: dict[str, dict[str, list[float]]] = {}

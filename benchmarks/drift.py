@@ -14,10 +14,10 @@ from PIL import Image, ImageFilter
 
 from benchmarks import shifts
 from da_keras.classifier.drift import Reference
+from da_keras.commands import cli
 from da_keras.data import collection, reading
 from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
-from da_keras.runs import cli
 
 # The domains of one set show the same classes.
 SETS = (
@@ -86,7 +86,7 @@ def main() -> None:
     values, config = flags.FLAGS, cli.config_from_flags()
     cli.require_paths(data_dir=config.data_dir)
     cli.start_tensorflow()
-    from da_keras.runs.plan import Plan
+    from da_keras.commands.plan import Plan
 
     reader, entries, features = Plan.of(config).reader, {}, {}
     for name in values.domains:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from absl import flags
 
+from da_keras.commands import cli
 from da_keras.data.entry import Entry
-from da_keras.runs import cli
 
 _CLASSES = 31
 _CALIBRATION_IMAGES = 4

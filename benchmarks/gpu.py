@@ -18,10 +18,10 @@ from absl import flags
 from PIL import Image
 
 import da_keras
+from da_keras.commands import cli
+from da_keras.commands.config import Config
 from da_keras.errors import UserError, brief, check_choice
 from da_keras.progress import log
-from da_keras.runs import cli
-from da_keras.runs.config import Config
 
 _COLOURS = ("red", "green", "blue")
 _STEPS = 20
@@ -117,7 +117,7 @@ def main() -> None:
     cli.start_tensorflow()
     import tensorflow as tf
 
-    from da_keras.runs.suite.tables import markdown
+    from da_keras.commands.suite.tables import markdown
     from da_keras.training import devices
 
     devices.discover()

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 SMALL_JOB = (
     "--source=tfds:printed_digits:train[:200]",

@@ -13,12 +13,12 @@ import numpy as np
 from absl import flags
 
 from benchmarks.defaults.__main__ import Results, tabulate
+from da_keras.commands import cli
 from da_keras.data.classes import Classes
 from da_keras.data.collection import Collection
 from da_keras.data.unknown import UNKNOWN
 from da_keras.errors import check_choice
 from da_keras.progress import log
-from da_keras.runs import cli
 
 if TYPE_CHECKING:
     from benchmarks.defaults.case import Case
@@ -75,7 +75,7 @@ def main() -> None:
     cli.start_tensorflow()
     from benchmarks.defaults.case import Case
     from benchmarks.defaults.parts import trust
-    from da_keras.runs.suite.tasks import tasks_of
+    from da_keras.commands.suite.tasks import tasks_of
 
     data = Path(config.data_dir)
     parts: dict[str, tuple[Callable[[], Tasks], Callable[[Case], dict[str, float]]]] = {

@@ -13,8 +13,8 @@ from pathlib import Path
 from absl import flags
 from PIL import Image
 
+from da_keras.commands import cli
 from da_keras.errors import UserError
-from da_keras.runs import cli
 
 _DOMAINS = {"amazon": "source", "dslr": "target", "webcam": "target"}
 _COPIES = 10

@@ -5,15 +5,15 @@ python -m benchmarks.sources data/office31/amazon/images data/office31/dslr/imag
 
 import sys
 
-from da_keras.runs import cli
-from da_keras.runs.config import Config
+from da_keras.commands import cli
+from da_keras.commands.config import Config
 
 
 def main(domains: list[str]) -> None:
     cli.start_tensorflow()
     from benchmarks.defaults.case import Case
-    from da_keras.runs.intake import short_names
-    from da_keras.runs.suite.tables import markdown
+    from da_keras.commands.intake import short_names
+    from da_keras.commands.suite.tables import markdown
 
     rows = []
     for name, target in zip(short_names(domains), domains, strict=True):

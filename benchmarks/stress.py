@@ -15,8 +15,8 @@ import numpy as np
 from absl import flags
 
 from da_keras import files
+from da_keras.commands import cli
 from da_keras.errors import check_choice
-from da_keras.runs import cli
 from da_keras.selection.candidates import Recipe
 from da_keras.selection.choice import Rules, choose
 from da_keras.selection.geometry import Geometry
@@ -62,7 +62,7 @@ def measure(case: "Case", ablate: bool) -> Record:
 
 def tabulate(records: dict[str, list[Record]]) -> str:
     """A row for each pair, with the mean gain of each kind of case over its seeds, and then the runs that failed."""
-    from da_keras.runs.suite.tables import markdown
+    from da_keras.commands.suite.tables import markdown
 
     def lost(record: Record, accuracy: float) -> bool:
         return record["baseline"] - accuracy > max(1, 100 / record["images"]) + 1e-6
@@ -107,9 +107,9 @@ def main() -> None:
     cli.start_tensorflow()
     from benchmarks import stress_cases
     from benchmarks.defaults.case import Case
+    from da_keras.commands.plan import Plan
+    from da_keras.commands.suite.runner import code_id
     from da_keras.features.reader import FeatureReader
-    from da_keras.runs.plan import Plan
-    from da_keras.runs.suite.runner import code_id
 
     class ReadOnce(FeatureReader):
         """Close calls are not read again in float32, which would take most of the time."""

@@ -16,13 +16,13 @@ import numpy as np
 
 from benchmarks import shifts
 from da_keras import files
+from da_keras.commands.intake import Intake
 from da_keras.data import collection, reading
 from da_keras.data.classes import Classes
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.places import Places
 from da_keras.data.unknown import UNKNOWN
-from da_keras.runs.intake import Intake
 
 _KINDS = {
     "development": {

@@ -9,10 +9,10 @@ from typing import Any
 __version__ = "0.4.0"
 
 _HOMES = {
-    "adapt": "runs.job",
-    "AdaptiveClassifier": "runs.estimator",
+    "adapt": "commands.job",
+    "AdaptiveClassifier": "estimator",
     "DomainAdapter": "model",
-    "interleave": "data.pipeline",
+    "interleave": "data.batches",
     "load_classifier": "classifier.model",
     "UserError": "errors",
 }

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from absl import flags
 
+from da_keras.commands import cli
+from da_keras.commands.config import Config
 from da_keras.errors import UserError
-from da_keras.runs import cli
-from da_keras.runs.config import Config
 
 _PER_RUN = (
     "classes",
@@ -43,7 +43,7 @@ def main() -> None:
         raise UserError("--methods needs at least one method, and --seeds at least one whole number.")
     config.check_paths(required=())
     cli.start_tensorflow()
-    from da_keras.runs.suite import runner, tables
+    from da_keras.commands.suite import runner, tables
     from da_keras.training import devices
 
     folder = Path(values.output_dir or f"runs/{values.dataset}_{Path(config.backbone).name}").expanduser()

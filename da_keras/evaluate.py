@@ -11,8 +11,8 @@ from typing import Any
 from absl import flags
 
 from da_keras import files
+from da_keras.commands import cli, output
 from da_keras.errors import UserError
-from da_keras.runs import cli, output
 
 _REASONS = {"no_label": "had no label", "taught": "taught the model", "unreadable": "cannot be read"}
 
@@ -42,7 +42,7 @@ def main() -> None:
     if path and output.has_content(path):
         raise UserError(f"--output: {values.output} exists already.")
     cli.start_tensorflow()
-    from da_keras.runs import inference
+    from da_keras.commands import inference
 
     result = inference.evaluate(Path(values.model).expanduser(), values.images, cli.config_from_flags().places)
     print(*describe(result), sep="\n", file=output.screen(path))

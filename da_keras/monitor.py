@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     cli.require_paths(model=values.model, images=values.images)
     cli.require(output=values.output)
     cli.start_tensorflow()
-    from da_keras.runs import monitoring
+    from da_keras.commands import monitoring
 
     model, output = Path(values.model).expanduser(), Path(values.output).expanduser()
     result = monitoring.monitor(model, values.images, output, cli.config_from_flags().places)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
-from da_keras.runs import cli, output
+from da_keras.commands import cli, output
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     cli.require_paths(model=values.model, images=values.images)
     cli.require(output=values.output)
     cli.start_tensorflow()
-    from da_keras.runs import inference
+    from da_keras.commands import inference
 
     path = Path(values.output).expanduser()
     labelled, unreadable = inference.predict(

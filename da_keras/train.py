@@ -3,14 +3,14 @@
 python -m da_keras.train --source=catalogue/ --target=camera/ --run_dir=runs/camera
 """
 
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 
 def main() -> None:
     config = cli.config_from_flags()
     config.check_paths()
     cli.start_tensorflow()
-    from da_keras.runs import job
+    from da_keras.commands import job
 
     metrics = job.adapt(**cli.given_flags())
     if metrics is None:

@@ -83,8 +83,8 @@ def observations(xs, ys, xt, logits, **others):
 
 def learner_on(xs, trainer=None, **settings):
     """A learner for ready-made features or pixels."""
-    from da_keras.runs.config import Config
-    from da_keras.runs.plan import Plan
+    from da_keras.commands.config import Config
+    from da_keras.commands.plan import Plan
     from da_keras.training import devices, heads
     from da_keras.training.learner import Learner
     from da_keras.training.recipe import Recipe
@@ -101,7 +101,7 @@ def learner_on(xs, trainer=None, **settings):
 
 def task_on(xs, ys, xt, **settings):
     """A task on ready-made features, with its baseline trained and its target studied."""
-    from da_keras.data.pipeline import Inputs
+    from da_keras.data.batches import Inputs
     from da_keras.methods.task import Task
     from da_keras.selection.study import study
 

@@ -10,8 +10,8 @@ import nbformat
 import pytest
 
 from da_keras.backbones.presets import PRESETS
+from da_keras.commands.config import Config
 from da_keras.methods import METHODS
-from da_keras.runs.config import Config
 from tests import helpers
 
 NOTEBOOK = helpers.ROOT / "colab/da_keras.ipynb"

@@ -12,16 +12,16 @@ import numpy as np
 from absl import flags
 
 from da_keras import files
+from da_keras.commands import cli
 from da_keras.errors import check_choice
 from da_keras.progress import log
-from da_keras.runs import cli
 
 Results = dict[str, list[dict[str, float]]]
 
 
 def tabulate(results: Results) -> str:
     """The mean over the seeds for each task, and over the tasks."""
-    from da_keras.runs.suite.tables import markdown
+    from da_keras.commands.suite.tables import markdown
 
     values = np.array([[list(figures.values()) for figures in seeds] for seeds in results.values()]).mean(axis=1)
     rows = zip([*results, "Mean"], [*values, values.mean(axis=0)], strict=True)
@@ -55,8 +55,8 @@ def main() -> None:
     cli.start_tensorflow()
     from benchmarks.defaults.case import Case
     from benchmarks.defaults.parts import PARTS
-    from da_keras.runs.suite.runner import code_id
-    from da_keras.runs.suite.tasks import tasks_of
+    from da_keras.commands.suite.runner import code_id
+    from da_keras.commands.suite.tasks import tasks_of
 
     for part in values.parts:
         check_choice("parts", part, PARTS)

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from da_keras.commands.config import Config
+from da_keras.commands.intake import Intake
+from da_keras.commands.plan import Plan
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_CLASS, Problem
@@ -15,9 +18,6 @@ from da_keras.evaluation.evidence import assess
 from da_keras.fitting.fitted import Fitted, Outcome
 from da_keras.fitting.sight import Sight
 from da_keras.fitting.start import Start
-from da_keras.runs.config import Config
-from da_keras.runs.intake import Intake
-from da_keras.runs.plan import Plan
 from da_keras.training import devices
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 _WORKS = ("siglip2_base", "resnet50", "dinov2_small", "alexnet_step", "cold_run")
 

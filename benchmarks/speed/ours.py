@@ -9,7 +9,7 @@ import da_keras
 from benchmarks.speed.timing import CLASSES, WARM_UP, answer, seconds
 from da_keras import files
 from da_keras.backbones import NO_WEIGHTS
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 
 def features(backbone: str, paths: list[str], weights: str = "") -> dict[str, float]:
@@ -30,9 +30,9 @@ def alexnet_step(batch_size: int, repeats: int = 1) -> dict[str, float]:
     """Also times the terms with their gradients, and the making of a batch, which bounds the wait for one."""
     import tensorflow as tf
 
-    from da_keras.data.pipeline import Inputs
-    from da_keras.runs.config import Config
-    from da_keras.runs.plan import Plan
+    from da_keras.commands.config import Config
+    from da_keras.commands.plan import Plan
+    from da_keras.data.batches import Inputs
     from da_keras.terms import Batch, paper_terms
     from da_keras.training import devices
     from da_keras.training.learner import Learner

@@ -6,7 +6,7 @@ python -m benchmarks.speed.rounding --source=catalogue/ --target=store/ --engine
 import numpy as np
 from absl import flags
 
-from da_keras.runs import cli
+from da_keras.commands import cli
 
 
 def main() -> None:

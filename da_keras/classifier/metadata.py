@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from da_keras.data.depth import FULL, Ranges
+from da_keras.data.decode.depth import FULL, Ranges
 from da_keras.errors import UserError
 
 FORMAT_VERSION = 2

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from da_keras.classifier.metadata import pixel_ranges
-from da_keras.data import collection, depth
+from da_keras.data import collection
 from da_keras.data.classes import Classes
+from da_keras.data.decode import depth
+from da_keras.data.decode.picture import UnreadableImage
 from da_keras.data.entry import Entry, as_entries, shared_ranges
-from da_keras.data.picture import UnreadableImage
 from da_keras.data.unknown import known
 from da_keras.errors import UserError
 from da_keras.progress import threaded

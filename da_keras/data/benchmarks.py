@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from da_keras import files
-from da_keras.data import folders, layouts
 from da_keras.data.downloads import DownloadError, download, unpack
 from da_keras.data.entry import Entry
 from da_keras.data.names import name_key
+from da_keras.data.readers import folders, layouts
 from da_keras.errors import UserError
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar")

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from da_keras.data.names import name_key, number, tidy, typed_key
-from da_keras.data.records import is_unicode, read_lines
-from da_keras.data.tables import LABEL_HEADERS
+from da_keras.data.readers.records import is_unicode, read_lines
+from da_keras.data.readers.tables import LABEL_HEADERS
 from da_keras.data.unknown import UNKNOWN, unknown_column
 from da_keras.errors import UserError
 

@@ -7,10 +7,10 @@ import json
 from collections.abc import Sequence
 
 from da_keras import files
-from da_keras.data import depth
 from da_keras.data.cache import Cache
+from da_keras.data.decode import depth
+from da_keras.data.decode.picture import UnreadableImage
 from da_keras.data.entry import Entry
-from da_keras.data.picture import UnreadableImage
 from da_keras.data.places import Places
 from da_keras.errors import UserError
 from da_keras.progress import bar, log, some, threaded

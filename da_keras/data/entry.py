@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from da_keras.data import in_memory
-from da_keras.data.decode import decode, read
-from da_keras.data.depth import Range
-from da_keras.data.picture import Picture
+from da_keras.data.decode import decode, in_memory, read
+from da_keras.data.decode.depth import Range
+from da_keras.data.decode.picture import Picture
 from da_keras.errors import UserError
 
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from da_keras.data.classes import NEW, Classes
 from da_keras.data.entry import Entry
-from da_keras.data.folder_names import is_date, is_held_out, is_incidental
-from da_keras.data.folders import folders_of
-from da_keras.data.lists import folder_names_of_numbers
 from da_keras.data.names import is_slip, name_key
+from da_keras.data.readers.folder_names import is_date, is_held_out, is_incidental
+from da_keras.data.readers.folders import folders_of
+from da_keras.data.readers.lists import folder_names_of_numbers
 from da_keras.data.unknown import UNKNOWN
 from da_keras.progress import log, some
 

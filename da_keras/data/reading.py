@@ -6,12 +6,13 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from da_keras.data import folders, layouts, lists, matching
+from da_keras.data import matching
 from da_keras.data.classes import Classes
 from da_keras.data.collection import Collection, check
 from da_keras.data.entry import Entry
 from da_keras.data.places import TFDS_PREFIX, Places
-from da_keras.data.records import is_unicode
+from da_keras.data.readers import folders, layouts, lists
+from da_keras.data.readers.records import is_unicode
 from da_keras.errors import UserError
 
 
@@ -28,7 +29,7 @@ def find(
     """
     path = _path(spec)
     if spec.startswith(TFDS_PREFIX):
-        from da_keras.data import tfds
+        from da_keras.data.readers import tfds
 
         entries = tfds.read(spec, places)
     elif path.is_dir():

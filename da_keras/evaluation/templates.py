@@ -10,7 +10,7 @@ def _size(count: int) -> str:
 
 
 def fill(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("da_keras.evaluation", "")
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in ("da_keras.evaluation", "da_keras")])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}f}%"
     environment.filters["size"] = _size

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from absl import flags
 
+from da_keras.commands import cli
 from da_keras.errors import UserError
-from da_keras.runs import cli
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     if not config.export:
         raise UserError("--export names no format.")
     cli.start_tensorflow()
-    from da_keras.runs import exporting
+    from da_keras.commands import exporting
 
     manifest = exporting.export(config, values.images)
     for name, entry in manifest["exports"].items():

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from da_keras.data import depth, formats
-from da_keras.data.decode import least_decoded_side
-from da_keras.data.picture import GAMMA_TOLERANCE, MAX_PIXELS, PALE, SCREEN_GAMMA
+from da_keras.data.decode import depth, formats, least_decoded_side
+from da_keras.data.decode.picture import GAMMA_TOLERANCE, MAX_PIXELS, PALE, SCREEN_GAMMA
 from da_keras.export.graph_bytes import number, part, require
 from da_keras.export.graph_colour import to_srgb
 

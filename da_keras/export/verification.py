@@ -12,8 +12,8 @@ from PIL import Image
 
 from da_keras.classifier.runtime import Outputs, Runtime
 from da_keras.data.decode import decode, to_png
+from da_keras.data.decode.formats import JPEG_SIGNATURE, PNG_SIGNATURE
 from da_keras.data.entry import Entry
-from da_keras.data.formats import JPEG_SIGNATURE, PNG_SIGNATURE
 from da_keras.data.unknown import known
 from da_keras.errors import UserError
 from da_keras.features.precision import true_float32

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.special import softmax
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.data.unknown import unknown_column
 from da_keras.fitting import close_calls, views
 from da_keras.fitting.fitted import Fitted, Outcome, Views

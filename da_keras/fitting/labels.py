@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from da_keras.data.unknown import unknown_column
 from da_keras.fitting import close_calls, views

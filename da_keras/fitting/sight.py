@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from da_keras.data import probes, rows
+from da_keras.data.batches import Inputs
 from da_keras.data.entry import Entry
-from da_keras.data.pipeline import Inputs
 from da_keras.data.problem import NO_LABEL, Problem
 from da_keras.errors import UserError
 from da_keras.features import names

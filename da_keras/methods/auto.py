@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from da_keras import losses
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.data.sampling import sample
 from da_keras.losses import Tensor
 from da_keras.methods import source_only

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.data.sampling import sample
 from da_keras.methods.task import Task
 from da_keras.training.tower import Tower

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.selection.observations import Study
 from da_keras.terms import Term
 from da_keras.training.learner import Learner

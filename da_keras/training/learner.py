@@ -7,7 +7,7 @@ import keras
 
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.copying import working_copy
-from da_keras.data.pipeline import Batches, Inputs
+from da_keras.data.batches import Batches, Inputs
 from da_keras.model import DomainAdapter
 from da_keras.terms import Term
 from da_keras.training import heads

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from da_keras.data.pipeline import Batches
+from da_keras.data.batches import Batches
 from da_keras.errors import UserError
 from da_keras.model import DomainAdapter
 from da_keras.progress import bar, log

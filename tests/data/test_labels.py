@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from da_keras import UserError
+from da_keras.annotation.imports import read_labels
 from da_keras.data import reading
 from da_keras.data.classes import Classes, read_class_names
-from da_keras.data.labels import read_labels
 from da_keras.data.places import Places
 from tests.data.trees import make
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from da_keras import interleave
 from da_keras.data import rows
 from da_keras.data.augmentation import Augmentation
-from da_keras.data.pipeline import Batches, Inputs
+from da_keras.data.batches import Batches, Inputs
 from tests import helpers
 
 

@@ -9,9 +9,9 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from da_keras import files
+from da_keras.annotation.page import page
 from da_keras.data.classes import Classes
 from da_keras.data.problem import NO_LABEL, Domain, Problem
-from da_keras.evaluation.labelling import page
 from tests.evaluation.cases import picture, probabilities
 
 NAMES = ("cat", "dog", "fox")

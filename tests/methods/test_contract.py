@@ -7,11 +7,11 @@ import pytest
 
 import da_keras
 from da_keras import UserError, files
-from da_keras.data.pipeline import Inputs
+from da_keras.commands.config import Config
+from da_keras.commands.plan import Plan
+from da_keras.data.batches import Inputs
 from da_keras.methods import METHODS
 from da_keras.methods.task import Task
-from da_keras.runs.config import Config
-from da_keras.runs.plan import Plan
 from da_keras.selection.observations import Study
 from tests import helpers
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.methods import METHODS
 from da_keras.methods.task import Task
 from tests import helpers

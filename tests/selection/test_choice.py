@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.methods import auto
 from da_keras.selection import names
 from da_keras.selection.choice import infer

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from da_keras.data.pipeline import Inputs
+from da_keras.data.batches import Inputs
 from da_keras.training import devices, trainer
 from da_keras.training.pooling import with_sliced_pooling
 from da_keras.training.tower import Tower

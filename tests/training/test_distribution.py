@@ -21,7 +21,8 @@ import runpy
 import types
 import keras
 import tensorflow as tf
-from da_keras.training import devices, optimizers
+from da_keras.training import devices
+from da_keras.training import optimizers
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

@@ -11,8 +11,8 @@ from keras import ops
 
 import da_keras
 from da_keras import UserError, files
-from da_keras.data.pipeline import Inputs
-from da_keras.runs import directory
+from da_keras.data.batches import Inputs
+from da_keras.store import directory
 from da_keras.terms import Term
 from da_keras.training import checkpoints, devices, trainer
 from tests import helpers

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import pytest
 
-from da_keras.runs.config import Config
-from da_keras.runs.plan import Plan
+from da_keras.commands.config import Config
+from da_keras.commands.plan import Plan
 from da_keras.training.optimizers import new_optimizer
 from da_keras.training.recipe import Recipe
 

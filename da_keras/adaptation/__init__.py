@@ -1,0 +1,10 @@
+"""The default's one model, in NumPy: `fit` gives a `Posterior`, labels condition it, and `choose` asks for more."""
+
+from da_keras.adaptation.acquisition import choose
+from da_keras.adaptation.decision import Decision, decide
+from da_keras.adaptation.embedding import Embedding
+from da_keras.adaptation.mixture import fit
+from da_keras.adaptation.observations import Observations
+from da_keras.adaptation.posterior import Posterior
+
+__all__ = ["Decision", "Embedding", "Observations", "Posterior", "choose", "decide", "fit"]

@@ -1,0 +1,1 @@
+"""The log of labels, their import, the labelling page and its server."""

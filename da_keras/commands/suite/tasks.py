@@ -1,0 +1,28 @@
+"""Each data set's tasks: a source and a target, under the name that heads their column."""
+
+from pathlib import Path
+
+from da_keras.commands.suite.published import TASKS
+from da_keras.data.benchmarks import BENCHMARKS
+from da_keras.data.places import TFDS_PREFIX
+from da_keras.errors import UserError, check_choice
+
+FIELD = "field"
+# Shifts as users meet them. Each domain is `<data_dir>/<set>/<domain>/<class>/`.
+_FIELD_PAIRS = {
+    "grocery": "catalogue-store",
+    "blood_cells": "bccd-tecom tecom-cellavision cellavision-bccd cellavision-tecom",
+    "aerial": "uc_merced-rsscn7 rsscn7-uc_merced",
+    "digits": "mnist-usps usps-mnist",
+}
+
+
+def tasks_of(dataset: str, data_dir: Path | None) -> dict[str, list[str]]:
+    check_choice("dataset", dataset, [*TASKS, FIELD])
+    if dataset != FIELD:
+        specs = {name[0].upper(): f"{TFDS_PREFIX}{dataset}/{name}" for name in BENCHMARKS[dataset].domains}
+        return {task: [specs[initial] for initial in task.split("-")] for task in TASKS[dataset].split()}
+    if not data_dir:
+        raise UserError(f"--dataset={FIELD} needs --data_dir, with the folders {', '.join(_FIELD_PAIRS)}.")
+    pairs = ((folder, task) for folder, tasks in _FIELD_PAIRS.items() for task in tasks.split())
+    return {task: [str(data_dir / folder / domain) for domain in task.split("-")] for folder, task in pairs}

@@ -1,0 +1,1 @@
+"""Finds images and their labels in folders, lists and TFDS data sets."""

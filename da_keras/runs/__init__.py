@@ -1,1 +1,0 @@
-"""What the commands do: settings, the run directory, the job and the benchmark suite."""

@@ -1,0 +1,1 @@
+"""The run directory, its schema, and a migration for each older format."""
