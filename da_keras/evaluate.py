@@ -42,9 +42,9 @@ def main() -> None:
     if path and output.has_content(path):
         raise UserError(f"--output: {values.output} exists already.")
     cli.start_tensorflow()
-    from da_keras.commands import inference
+    from da_keras.commands import evaluating
 
-    result = inference.evaluate(Path(values.model).expanduser(), values.images, cli.config_from_flags().places)
+    result = evaluating.evaluate(Path(values.model).expanduser(), values.images, cli.config_from_flags().places)
     print(*describe(result), sep="\n", file=output.screen(path))
     if path:
         files.write_json(path, result)

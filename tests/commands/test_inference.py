@@ -12,7 +12,7 @@ from PIL import Image
 
 from da_keras import UserError, evaluate, files
 from da_keras.classifier import runtimes
-from da_keras.commands import inference
+from da_keras.commands import evaluating, inference
 from da_keras.data.places import Places
 from tests import helpers
 
@@ -46,7 +46,7 @@ def predict(root, output, cache="cache"):
 
 
 def score(model, images):
-    return inference.evaluate(model, str(images), Places())
+    return evaluating.evaluate(model, str(images), Places())
 
 
 def test_predictions_say_how_known_each_image_is(model, tmp_path):
