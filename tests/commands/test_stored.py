@@ -8,7 +8,7 @@ import pytest
 
 import da_keras
 from da_keras import UserError, files
-from da_keras.commands import exporting, inference
+from da_keras.commands import evaluating, exporting, inference
 from da_keras.commands.config import Config
 from da_keras.data.places import Places
 from tests import helpers
@@ -39,7 +39,7 @@ def test_a_finished_run_predicts_the_same(old, model):
 def test_a_finished_run_evaluates_exports_and_accepts_its_command(old):
     run = old / "finished"
     metrics, before = json.loads((run / "metrics.json").read_text()), files.sha256(run / "model.keras")
-    result = inference.evaluate(run, str(old / "target"), Places())
+    result = evaluating.evaluate(run, str(old / "target"), Places())
     assert result["accuracy"] == metrics["target_accuracy"]
     assert result["comparison"]["source_only_accuracy"] == metrics["source_only_target_accuracy"]
     manifest = exporting.export(Config(run_dir=str(run), cache_dir=str(old / "cache")), str(old / "target"))
