@@ -1,0 +1,40 @@
+"""The rule that sets an answer aside for a person."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Review:
+    """Thresholds on a classifier's probabilities. They are compared in float32, as in every export.
+
+    Attributes:
+        min_confidence: an answer with a lower probability is set aside. Above 1, all are.
+        watched: by column, the probability from which a class that is not the answer sets the image aside.
+    """
+
+    min_confidence: float = 0.0
+    watched: Mapping[int, float] = dataclasses.field(default_factory=dict)
+
+    def limits(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """`min_confidence`, and a threshold for every column. No probability reaches that of an unwatched one."""
+        thresholds = [self.watched.get(column, 2) for column in range(columns)]
+        return np.clip(self.min_confidence, 0, 2).astype(np.float32), np.clip(thresholds, 0, 2).astype(np.float32)
+
+    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
+        """Whether each row of `[..., columns]` is for review."""
+        values = np.asarray(probabilities, np.float32)
+        least, thresholds = self.limits(columns := values.shape[-1])
+        others = np.arange(columns) != values.argmax(axis=-1)[..., None]
+        return (values.max(axis=-1) < least) | (others & (values >= thresholds)).any(axis=-1)
+
+    def to_json(self) -> dict[str, Any]:
+        watched = {str(column): float(np.clip(value, 0, 2)) for column, value in sorted(self.watched.items())}
+        return {"min_confidence": float(np.clip(self.min_confidence, 0, 2)), "watched": watched}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Review":
+        return cls(record["min_confidence"], {int(column): value for column, value in record["watched"].items()})
