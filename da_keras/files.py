@@ -26,6 +26,20 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def link(source: str | Path, path: str | Path) -> None:
+    """Gives a file, or each file of a folder, a second name. Where the file system cannot, it is copied."""
+    if os.path.isdir(source):
+        shutil.copytree(source, path, copy_function=link)
+        return
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, path)
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except OSError:
+        shutil.copyfile(source, path)
+
+
 @contextlib.contextmanager
 def scratch(folder: Path, suffix: str = "") -> Iterator[Path]:
     """Yields an unused hidden name in `folder`, and removes whatever is left under it."""
