@@ -27,7 +27,7 @@ def measure(backbone_name: str, weights: str, images: list[Entry], stage: Path) 
     from da_keras.training.heads import new_head
     from da_keras.training.tower import Tower
 
-    backbone = Backbone(backbone_name, weights)
+    backbone = Backbone(backbone_name, weights, layers=False)
     tower = Tower(new_head(backbone, backbone.frozen_trunk.output_shape[-1], _CLASSES))
     model = assemble(tower, Decision(None, 1.0, {}), backbone, Classes(tuple(map(str, range(_CLASSES)))))
     reference = verification.Reference(model.runtime, images[:1])

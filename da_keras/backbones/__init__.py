@@ -8,6 +8,8 @@ import os
 NO_WEIGHTS = "none"
 HUB_PREFIX = "hf:"
 KERAS_SUFFIX = ".keras"
+# Added to both variances in the statistics of an inner layer, which keeps their gradient finite.
+LAYER_EPSILON = 1e-6
 
 
 def anchored(name: str) -> str:

@@ -37,11 +37,11 @@ def _grouped_conv(x: KerasTensor, filters: int, size: int, name: str) -> KerasTe
 def build(x: KerasTensor) -> KerasTensor:
     """Maps mean-subtracted RGB images `[N, S, S, 3]` to fc6 `[N, 4096]`."""
     x = layers.Conv2D(96, 11, 4, activation="relu", kernel_initializer="he_normal", name="conv1")(x)
-    x = layers.MaxPooling2D(3, 2)(_local_response_norm(x))
-    x = layers.MaxPooling2D(3, 2)(_local_response_norm(_grouped_conv(x, 256, 5, "conv2")))
+    x = layers.MaxPooling2D(3, 2, name="pool1")(_local_response_norm(x))
+    x = layers.MaxPooling2D(3, 2, name="pool2")(_local_response_norm(_grouped_conv(x, 256, 5, "conv2")))
     x = _conv(x, 384, 3, "conv3")
     x = _grouped_conv(_grouped_conv(x, 384, 3, "conv4"), 256, 3, "conv5")
-    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(((0, 1), (0, 1)))(x))
+    x = layers.MaxPooling2D(3, 2, name="pool5")(layers.ZeroPadding2D(((0, 1), (0, 1)))(x))
     return layers.Dense(4096, activation="relu", name="fc6")(layers.Flatten()(x))
 
 

@@ -1,6 +1,7 @@
 """A preset with its weights: the trunk, which can be frozen."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
 
 from da_keras import files
-from da_keras.backbones import HUB_PREFIX, KERAS_SUFFIX, NO_WEIGHTS, description, hub, keras_file
+from da_keras.backbones import HUB_PREFIX, KERAS_SUFFIX, NO_WEIGHTS, description, hub, keras_file, layers
 from da_keras.backbones.copying import all_layers
 from da_keras.backbones.keras_file import Network
 from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, PRESETS, Preset
+from da_keras.backbones.seeding import seeded
 from da_keras.backbones.text import TOKEN_TABLE, TextTower
 from da_keras.backbones.transformer import Transformer
 from da_keras.backbones.weights import Recording
@@ -39,7 +40,10 @@ def _find_preset(name: str, weights: str) -> Preset:
 
 
 class Backbone:
-    """The backbone that the flags of these names describe. Weights are fetched and read when they are first needed."""
+    """The backbone that the flags of these names describe. Weights are fetched and read when they are first needed.
+
+    Without `layers`, its trunk gives the pooled features alone.
+    """
 
     def __init__(
         self,
@@ -49,9 +53,10 @@ class Backbone:
         whole_frame: bool = True,
         seed: int = 0,
         cache: Path | None = None,
+        layers: bool = True,
     ) -> None:
         self.name, self.weights, self.seed, self.cache = name, weights, seed, cache or default_cache()
-        self.preset = _find_preset(name, weights)
+        self.preset, self.layers = _find_preset(name, weights), layers
         own = isinstance(self.preset.build, Network)
         self.pretrained = own or (weights != NO_WEIGHTS and bool(weights or self.preset.download))
         self.size = image_size or self.preset.image_size
@@ -95,10 +100,11 @@ class Backbone:
         return repr(build) if isinstance(build, Transformer) else description.of_function(build, self.size)
 
     def recipe(self) -> dict[str, Any]:
-        """Everything besides the image that decides the trunk's features."""
+        """Everything besides the image that decides the features of the trunk with all its layers."""
         recipe = {
             "version": _VERSION,
             "network": self._network(),
+            "layers": self.preset.layers,
             "mean": self.preset.mean,
             "std": self.preset.std,
             "size": self.size,
@@ -140,22 +146,29 @@ class Backbone:
             like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
             raise UserError(f"--weights: {self.weights} is not a checkpoint of {self.name} ({cause}).{like}") from error
 
-    def new_trunk(self) -> keras.Model:
-        """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, D]`."""
-        keras.utils.set_random_seed(self.seed)
-        build = self.preset.build
-        trunk = build.trunk(self.size) if isinstance(build, Network) else self._from_preset()
-        for layer in all_layers(trunk):
-            if self.pretrained and isinstance(layer, layers.BatchNormalization):
-                # A batch's own statistics would change the features under the head that was trained on them.
-                layer.trainable = False
-        return trunk
+    def with_layers(self, layers: bool) -> "Backbone":
+        """The same backbone, with or without the statistics of its inner layers."""
+        if layers == self.layers:
+            return self
+        other = copy.copy(self)
+        other.layers = layers
+        for derived in ("widths", "frozen_trunk"):
+            vars(other).pop(derived, None)
+        return other
 
-    def _from_preset(self) -> keras.Model:
-        mean, std = np.array((self.preset.mean, self.preset.std) if self.pretrained else (IMAGENET_MEAN, IMAGENET_STD))
-        images = keras.Input((self.size, self.size, 3))
-        normalised = layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(images)
-        trunk = keras.Model(images, self.preset.build(normalised), name="trunk")
+    @functools.cached_property
+    def widths(self) -> tuple[int, ...]:
+        """Of the parts of the trunk's output: the pooled features, then each inner layer's mean and deviation."""
+        build = self.preset.build
+        if isinstance(build, Transformer):
+            found = (build.pooled_width, *[build.width] * 2 * len(self.preset.layers))
+        else:
+            found = layers.widths(self._build())
+        return found if self.layers else found[:1]
+
+    def new_trunk(self) -> keras.Model:
+        """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, sum(widths)]`."""
+        trunk = self._build() if self.layers else layers.pooled(self._build())
         if self.pretrained and self.preset.convert:
             with self.loading():
                 state = Recording(self.preset.read(self.checkpoint))
@@ -165,14 +178,32 @@ class Backbone:
                 # A deeper network of the same family would otherwise load in part.
                 if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
                     raise ValueError(f"it also holds {some(extra, 2)}")
+        for layer in all_layers(trunk):
+            if self.pretrained and isinstance(layer, keras.layers.BatchNormalization):
+                # A batch's own statistics would change the features under the head that was trained on them.
+                layer.trainable = False
         return trunk
+
+    def _build(self) -> keras.Model:
+        """The trunk with all its layers, before a checkpoint is read into it."""
+        build = self.preset.build
+        mean, std = np.array((self.preset.mean, self.preset.std) if self.pretrained else (IMAGENET_MEAN, IMAGENET_STD))
+        with seeded(self.seed):
+            if isinstance(build, Network):
+                return build.trunk(self.size)
+            images = keras.Input((self.size, self.size, 3))
+            plain = keras.Model(
+                images, build(keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(images))
+            )
+            inner = [plain.get_layer(name).output for name in self.preset.layers]
+            return keras.Model(images, layers.join(plain.output, inner), name="trunk")
 
     @functools.cached_property
     def frozen_trunk(self) -> keras.Model:
         """One trunk for every use that does not train it."""
         return self.new_trunk()
 
-    def load_fc7(self, dense: layers.Dense) -> None:
+    def load_fc7(self, dense: keras.layers.Dense) -> None:
         """Gives a head's fc7 the checkpoint's weights."""
         if self.preset.convert:
             with self.loading():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import keras
 
 from da_keras import files
+from da_keras.backbones.seeding import seeded
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 
@@ -21,6 +22,7 @@ def of_model(model: keras.Model) -> str:
 
 
 @functools.cache
+@seeded(0)
 def of_function(build: Callable[[keras.KerasTensor], keras.KerasTensor], size: int) -> str:
     images = keras.Input((size, size, 3))
     return of_model(keras.Model(images, build(images)))

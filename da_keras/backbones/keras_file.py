@@ -15,6 +15,7 @@ from keras import KerasTensor, layers
 from da_keras.backbones import description
 from da_keras.backbones.copying import working_copy
 from da_keras.backbones.presets import TRANSFORMER_RATE, Preset
+from da_keras.backbones.seeding import seeded
 from da_keras.errors import UserError, brief
 
 # Safe mode refuses most uses of these too, but its messages advise turning it off.
@@ -29,6 +30,7 @@ def _refuse_code(entry: dict[str, object]) -> None:
         raise UserError(f"its {kind} needs code, which is never run from a model file. Use Keras's own layers.")
 
 
+@seeded(0)
 def _load(path: Path) -> keras.Model:
     """The file's model in float32, with one RGB input and one output."""
     with zipfile.ZipFile(path) as archive:

@@ -32,7 +32,7 @@ def _block(x: KerasTensor, filters: int, stride: int, name: str) -> KerasTensor:
     y = _norm(_conv(x, _EXPANSION * x.shape[-1], f"{name}-conv_pw"), f"{name}-bn1")
     y = _norm(_depthwise(y, stride, f"{name}-conv_dw"), f"{name}-bn2")
     y = _norm(_conv(y, filters, f"{name}-conv_pwl"), f"{name}-bn3", relu=False)
-    return layers.Add()([x, y]) if x.shape == y.shape else y
+    return layers.Add(name=name)([x, y]) if x.shape == y.shape else y
 
 
 def build(x: KerasTensor) -> KerasTensor:

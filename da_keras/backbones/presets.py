@@ -17,6 +17,7 @@ from da_keras.backbones.weights import HubFile, LocalFile, WebFile
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 TRANSFORMER_RATE = 1e-5
+_TRANSFORMER_LAYERS = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Preset:
         read: opens a checkpoint file.
         unused: parts of the names of tensors that a checkpoint may have besides those that `convert` takes.
         mean, std: what the checkpoint's training subtracted from RGB in 0..255, and divided by.
+        layers: the names of the inner layers whose statistics follow the features in the trunk's output.
         image_size: the default side of the input.
         sizes: the other sides that it can take.
         own_fc7: whether the features are fc6 and the checkpoint has the fc7 that follows. Such a checkpoint
@@ -49,6 +51,7 @@ class Preset:
     unused: tuple[str, ...] = ()
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
+    layers: tuple[str, ...] = ()
     image_size: int = 224
     sizes: range = range(32, 1025)
     own_fc7: bool = False
@@ -60,13 +63,17 @@ class Preset:
 
 def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licence: str) -> Preset:
     build = functools.partial(resnet.build, depths=depths, bottleneck=bottleneck)
-    return Preset(build, resnet.convert, download, licence, unused=("fc.", "num_batches_tracked"))
+    stages = tuple(f"layer{stage}-{depth - 1}" for stage, depth in enumerate(depths, start=1))
+    return Preset(build, resnet.convert, download, licence, unused=("fc.", "num_batches_tracked"), layers=stages)
 
 
 def of_transformer(architecture: Transformer, download: HubFile | LocalFile | None = None, **fields: Any) -> Preset:
     """A preset that reads transformers' checkpoints, and takes any whole number of patches."""
     unused = ("mask_token", "pooler.", "classifier.", "text_model.", "logit_")
     sizes = range(2 * architecture.patch, 1025, architecture.patch)
+    # Evenly spaced blocks, up to the last: every second one of twelve.
+    blocks = {(architecture.depth * i - 1) // _TRANSFORMER_LAYERS for i in range(1, _TRANSFORMER_LAYERS + 1)}
+    fields.setdefault("layers", tuple(f"{block}-add2" for block in sorted(blocks)))
     fields |= {"unused": unused, "sizes": sizes, "finetune_rate": TRANSFORMER_RATE, "transformer": True}
     return Preset(architecture, architecture.convert, download, **fields)
 
@@ -134,6 +141,7 @@ PRESETS: dict[str, Preset] = {
         ),
         "Apache-2.0",
         unused=("classifier.", "num_batches_tracked"),
+        layers=("blocks-1-1", "blocks-2-2", "blocks-4-2", "blocks-5-2"),
     ),
     "vgg16": Preset(
         vgg.build,
@@ -145,6 +153,7 @@ PRESETS: dict[str, Preset] = {
         ),
         "BSD-3-Clause",
         unused=("pre_logits.fc2.", "head."),
+        layers=("features-9", "features-16", "features-23", "features-30"),
         own_fc7=True,
     ),
     "alexnet": Preset(
@@ -159,8 +168,9 @@ PRESETS: dict[str, Preset] = {
         unused=("fc7.", "fc8."),
         mean=(123.0, 117.0, 104.0),
         std=(1.0, 1.0, 1.0),
+        layers=("pool1", "pool2", "conv3", "pool5"),
         sizes=range(51, 321),
         own_fc7=True,
     ),
-    "small_cnn": Preset(small_cnn.build, image_size=28, sizes=range(8, 257)),
+    "small_cnn": Preset(small_cnn.build, layers=("relu1", "relu2", "relu3"), image_size=28, sizes=range(8, 257)),
 }

@@ -25,7 +25,7 @@ def _block(x: KerasTensor, width: int, stride: int, bottleneck: bool, name: str)
             y = layers.ReLU()(y)
     if stride > 1 or x.shape[-1] != y.shape[-1]:
         x = _conv_bn(x, y.shape[-1], 1, stride, f"{name}-downsample-0", f"{name}-downsample-1")
-    return layers.ReLU()(layers.Add()([x, y]))
+    return layers.ReLU(name=name)(layers.Add()([x, y]))
 
 
 def build(x: KerasTensor, *, depths: Sequence[int], bottleneck: bool) -> KerasTensor:

@@ -51,6 +51,10 @@ class Transformer:
     def class_tokens(self) -> int:
         return int(self.family != "siglip")
 
+    @property
+    def pooled_width(self) -> int:
+        return self.width * (2 if self.family == "dinov2" else 1)
+
     def __call__(self, x: KerasTensor) -> KerasTensor:
         x = self._embed(x)
         for block in range(self.depth):
@@ -60,7 +64,7 @@ class Transformer:
                     y = layers.EinsumDense(
                         "btd,d->btd", (None, self.width), kernel_initializer="ones", name=f"{block}-layer_scale{i}"
                     )(y)
-                x = layers.Add()([x, y])
+                x = layers.Add(name=f"{block}-add{i}")([x, y])
         x = self._norm(x, "layernorm")
         if self.family == "dinov2":
             return layers.Concatenate()([x[:, 0], layers.GlobalAveragePooling1D()(x[:, 1:])])

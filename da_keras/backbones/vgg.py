@@ -19,7 +19,7 @@ def build(x: KerasTensor) -> KerasTensor:
                 filters, 3, padding="same", activation="relu", kernel_initializer="he_normal", name=f"features-{index}"
             )(x)
             index += 2
-        x = layers.MaxPooling2D(2)(x)
+        x = layers.MaxPooling2D(2, name=f"features-{index}")(x)
         index += 1
     return layers.Dense(4096, activation="relu", name="fc6")(layers.Flatten()(x))
 

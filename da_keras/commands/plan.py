@@ -36,7 +36,7 @@ class Plan:
         method = METHODS[config.method]
         backbone = Backbone(
             config.backbone, config.weights, config.image_size, config.whole_frame, config.seed, config.places.cache
-        )
+        ).with_layers(False)
         finetune = config.finetune
         if finetune is None:
             finetune = not backbone.pretrained and method.finetune is not False

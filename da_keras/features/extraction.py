@@ -39,8 +39,7 @@ def choose_engine(backbone: Backbone, exact: bool) -> str:
         return "tensorflow-cpu"
     if exact:
         return "onnxruntime"
-    # Without VNNI, int8 saves little once the close calls have been read again.
-    if backbone.preset.int8 and backbone.has_pinned_weights and precision.cpu_has("_vnni"):
+    if backbone.preset.int8 and backbone.has_pinned_weights:
         return "int8"
     return "bfloat16" if bfloat16.supported() else "onnxruntime"
 
@@ -63,7 +62,9 @@ def _crop(entry: Entry, backbone: Backbone) -> np.ndarray:
 
 def _session(backbone: Backbone, int8: bool) -> onnxruntime.InferenceSession:
     if isinstance(backbone.preset.build, Transformer):
-        return transformer_graph.open_session(backbone.preset.build, backbone.frozen_trunk, int8)
+        return transformer_graph.open_session(
+            backbone.preset.build, backbone.frozen_trunk, backbone.preset.layers, int8
+        )
     cache = Cache(backbone.cache, "graphs", backbone.recipe())
     graph = cache.get("trunk")
     if graph is None:

@@ -13,8 +13,6 @@ import onnx
 import onnxruntime
 import tensorflow as tf
 
-from da_keras.features import precision
-
 OPSET = 18
 
 
@@ -69,8 +67,8 @@ def open_session(
     """A CPU session. With `threads=0` onnxruntime uses every core. `weights` are the model's external tensors."""
     options = onnxruntime.SessionOptions()
     if weights:
-        # Processors without VNNI would overflow on full 8-bit weights. The guard halves the speed of the others.
-        options.add_session_config_entry("session.x64quantprecision", "0" if precision.cpu_has("_vnni") else "1")
+        # Our kernels have 7 bits, so they need no guard against overflow, which would halve the speed.
+        options.add_session_config_entry("session.x64quantprecision", "0")
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
         options.add_external_initializers(list(weights), values)
     options.intra_op_num_threads = threads

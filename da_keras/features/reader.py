@@ -42,9 +42,11 @@ def _each(entries: Sequence[Entry], cache: Cache, start: Start, role: str) -> It
     next(new, None)  # Ends the bar.
 
 
-def feature_rows(entries: Sequence[Entry], cache: Cache, start: Start, role: str) -> np.ndarray:
-    """Features `[N, D]`. The engine is started only if some are missing from the cache."""
-    return rows.stack(_each(entries, cache, start, role), len(entries), cache.folder)
+def feature_rows(
+    entries: Sequence[Entry], cache: Cache, start: Start, role: str, width: int | None = None
+) -> np.ndarray:
+    """The first `width` features of each image. The engine is started only if some are missing from the cache."""
+    return rows.stack((row[:width] for row in _each(entries, cache, start, role)), len(entries), cache.folder)
 
 
 class FeatureReader:
@@ -53,6 +55,8 @@ class FeatureReader:
     def __init__(self, backbone: Backbone, exact: bool = False) -> None:
         self.backbone = backbone
         self._engine = extraction.choose_engine(backbone, exact)
+        # The cache holds every layer, so that the default and the paper's methods share it.
+        self._width = None if backbone.layers else backbone.widths[0]
         self._started: dict[str, extraction.Extractor] = {}
 
     @property
@@ -64,7 +68,7 @@ class FeatureReader:
         def start() -> extraction.Extractor:
             if engine not in self._started:
                 self.release()
-                self._started[engine] = extraction.extractor(self.backbone, engine)
+                self._started[engine] = extraction.extractor(self.backbone.with_layers(True), engine)
                 memory.give_back()
             return self._started[engine]
 
@@ -80,8 +84,9 @@ class FeatureReader:
         collections.deque(_each(entries, *self._route(self._engine), role), maxlen=0)
 
     def rows(self, entries: Sequence[Entry], role: str) -> np.ndarray:
-        return feature_rows(entries, *self._route(self._engine), role)
+        """Features `[N, sum(backbone.widths)]`."""
+        return feature_rows(entries, *self._route(self._engine), role, self._width)
 
     def exact_rows(self, entries: Sequence[Entry]) -> np.ndarray:
         """Float32 features of a few images."""
-        return feature_rows(entries, *self._route(extraction.engine_for_few(self.backbone)), "close calls")
+        return feature_rows(entries, *self._route(extraction.engine_for_few(self.backbone)), "close calls", self._width)

@@ -4,6 +4,7 @@ That is far quicker than converting the Keras model, and can use onnxruntime's o
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,6 +13,7 @@ import onnxruntime
 import scipy.linalg
 from onnx import TensorProto, helper, numpy_helper
 
+from da_keras.backbones import LAYER_EPSILON
 from da_keras.backbones.transformer import TANH_GELU, Transformer
 from da_keras.features import onnx_graph
 
@@ -20,6 +22,8 @@ _ONNXRUNTIME = "com.microsoft"
 _ROTATED_TOGETHER = 64
 _TINY = np.float32(1e-12)
 _ZERO = np.uint8(128)
+# Without VNNI, two products are summed in 16 bits, which 2 * 255 * 64 just fits.
+_KERNEL_LEVELS = 64
 
 
 def _rotation(size: int) -> np.ndarray:
@@ -82,7 +86,7 @@ class _Writer:
         """
         rotation = _rotation(math.gcd(len(kernel), _ROTATED_TOGETHER))
         kernel = (rotation.T @ kernel.reshape(-1, len(rotation), kernel.shape[1])).reshape(kernel.shape)
-        steps = np.abs(kernel).max(axis=0).clip(_TINY) / 127
+        steps = np.abs(kernel).max(axis=0).clip(_TINY) / _KERNEL_LEVELS
         if x not in self.rotated:
             self.rotated[x] = self.rounded(x, rotation, len(kernel))
         (y, token_steps), levels = self.rotated[x], np.rint(kernel / steps).astype(np.int8)
@@ -130,22 +134,34 @@ class _Writer:
             return first
         return self.op("Concat", first, self.op("ReduceMean", self.op("Slice", x, [1], [2**31]), [0]), axis=1)
 
-    def features(self, image: str) -> str:
-        x = self.embed(image)
+    def statistics(self, x: str) -> list[str]:
+        x = self.op("LayerNormalization", x, np.ones(self.architecture.width, np.float32), epsilon=LAYER_EPSILON)
+        mean = self.op("ReduceMean", x, [0])
+        centred = self.op("Sub", x, mean)
+        variance = self.op("ReduceMean", self.op("Mul", centred, centred), [0])
+        return [mean, self.op("Sqrt", self.op("Add", variance, np.float32(LAYER_EPSILON)))]
+
+    def features(self, image: str, layers: Sequence[str]) -> str:
+        x, outputs = self.embed(image), {}
         for block in map(str, range(self.architecture.depth)):
             for i, branch in enumerate((self.attend, self.mlp), start=1):
                 scale = self.weights(f"{block}-layer_scale{i}")[0] if self.architecture.family == "dinov2" else 1
-                x = self.op("Add", x, branch(self.norm(x, f"{block}-norm{i}"), block, scale))
-        return self.pool(self.norm(x, "layernorm"))
+                x = outputs[f"{block}-add{i}"] = self.op(
+                    "Add", x, branch(self.norm(x, f"{block}-norm{i}"), block, scale)
+                )
+        parts = [part for name in layers for part in self.statistics(outputs[name])]
+        return self.op("Concat", self.pool(self.norm(x, "layernorm")), *parts, axis=1)
 
 
-def open_session(architecture: Transformer, trunk: keras.Model, int8: bool = False) -> onnxruntime.InferenceSession:
+def open_session(
+    architecture: Transformer, trunk: keras.Model, layers: Sequence[str], int8: bool = False
+) -> onnxruntime.InferenceSession:
     """A session on one thread, from `x`, one image `[1, S, S, 3]` in 0..255, to the trunk's features `[1, D]`.
 
     With `int8`, the blocks' products with their kernels are rounded.
     """
     writer = _Writer(architecture, trunk, int8)
-    output = helper.make_tensor_value_info(writer.features("x"), TensorProto.FLOAT, None)
+    output = helper.make_tensor_value_info(writer.features("x", layers), TensorProto.FLOAT, None)
     image = helper.make_tensor_value_info("x", TensorProto.FLOAT, (1, *trunk.input_shape[1:]))
     graph = helper.make_graph(writer.nodes, "trunk", [image], [output], writer.initializers)
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_ONNXRUNTIME, 1)]

@@ -23,7 +23,7 @@ def assert_close(found, expected):
 
 def outputs(backbone):
     """The pretrained part's last layer."""
-    features = backbone.new_trunk()(picture())
+    features = backbone.new_trunk()(picture())[:, : backbone.widths[0]]
     return new_head(backbone, 4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
 
 
@@ -33,7 +33,7 @@ def test_matches_timm_or_transformers(name):
 
 
 def test_fine_tuning_starts_from_the_frozen_features():
-    trunk = Backbone("resnet18").new_trunk()
+    trunk = Backbone("resnet18", layers=False).new_trunk()
     assert_close(trunk(picture(), training=True), np.load(REFERENCES)["resnet18"])
 
 

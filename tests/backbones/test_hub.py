@@ -24,7 +24,7 @@ def edited(folder, name="config.json", **changes):
 def test_a_folder_matches_transformers(family, side):
     backbone = Backbone(f"hf:{CHECKPOINTS / family}", image_size=None if side == TINY_SIDES[0] else side)
     expected = np.load(REFERENCES)[f"tiny_{family}_{side}"]
-    np.testing.assert_allclose(backbone.new_trunk()(picture(side)), expected, atol=1e-4)
+    np.testing.assert_allclose(backbone.new_trunk()(picture(side))[:, : backbone.widths[0]], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["dinov2_small", "siglip2_base"])

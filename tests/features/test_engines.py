@@ -32,12 +32,11 @@ def through_keras(backbone, entries):
 
 def test_siglip2_matches_transformers(tmp_path, monkeypatch):
     backbone, expected = Backbone("siglip2_base", cache=tmp_path), np.load(REFERENCES)
-    assert error(backbone.frozen_trunk(picture()), expected["siglip2_base"]) < 1e-4
+    assert error(backbone.frozen_trunk(picture())[:, :768], expected["siglip2_base"]) < 1e-4
     assert error(names.embed(backbone, NAMES[:1]), expected["siglip2_base_names"]) < 1e-4
     entry = Entry.of_pixels("picture", picture()[0].round().astype(np.uint8))
     (rounded,) = extraction.extractor(backbone, "int8")([entry])
     assert 1e-3 < error(rounded, through_keras(backbone, [entry])) < 0.06
-    monkeypatch.setattr(precision, "cpu_has", lambda instructions: True)
     assert extraction.choose_engine(backbone, exact=False) == "int8" and FeatureReader(backbone).is_rounded
 
 
