@@ -38,7 +38,7 @@ def accuracies(config: Config) -> Iterator[tuple[str, float]]:
     from da_keras.training.trainer import Trainer
 
     case = Case.of(config)
-    task, _ = prepare(case.sight, case.plan.recipe(case.problem), Trainer(case.sight.devices), False)
+    task, _, _ = prepare(case.sight, case.plan.recipe(case.problem), Trainer(case.sight.devices), False)
 
     def score(tower: Tower) -> float:
         return 100 * float(np.mean(case.sight.through(tower).logits.argmax(axis=1) == case.truth))

@@ -100,14 +100,16 @@ def learner_on(xs, trainer=None, **settings):
 
 
 def task_on(xs, ys, xt, **settings):
-    """A task on ready-made features, with its baseline trained and its target studied."""
+    """A task on ready-made features, with the posterior that the default needs."""
+    from da_keras import adaptation
     from da_keras.data.batches import Inputs
     from da_keras.methods.task import Task
-    from da_keras.selection.study import study
 
-    learner, inputs = learner_on(xs, **settings), Inputs(xs, ys, xt)
-    baseline = learner.fit("source_only", learner.new_tower(int(ys.max()) + 1), inputs)
-    return Task(inputs, learner, baseline, study(observations(xs, ys, xt, baseline.outputs(xt))))
+    classes, zeros = int(ys.max()) + 1, [np.zeros(len(x), int) for x in (xs, xt)]
+    posterior = adaptation.fit(
+        adaptation.Observations(xs, ys, xt, xs.shape[1:], classes, *zeros, np.arange(len(xt))), open_set=False
+    )
+    return Task(Inputs(xs, ys, xt), learner_on(xs, **settings), classes, posterior=posterior, layers=xt)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from da_keras.data.augmentation import Augmentation
 from da_keras.progress import CORES
 
 _LOADERS = min(CORES, 8)
+_MOST_IMBALANCE = 4
 
 
 def interleave(
@@ -39,6 +40,13 @@ def interleave(
     return tf.data.Dataset.zip(*streams).map(lambda s, t: ((s[0], t), *s[1:])).prefetch(tf.data.AUTOTUNE)
 
 
+def balanced(labels: np.ndarray) -> np.ndarray:
+    """Every row once, and those of a rare class repeated until it has a quarter of the mean class's rows."""
+    counts = np.bincount(labels)
+    least = len(labels) / np.count_nonzero(counts) / _MOST_IMBALANCE
+    return np.repeat(np.arange(len(labels)), np.ceil(least / counts[labels]).astype(int))
+
+
 class _Order:
     """An endless walk through `count` rows that is shuffled anew on every pass, with random access."""
 
@@ -59,14 +67,16 @@ class Inputs:
         source, target: features `[N, D]`, or uint8 images `[N, S, S, 3]`.
         labels: the source's class indices.
         target_rows: the rows of the target to draw from. Default: all.
-        beliefs: pseudo-labels `[len(target_rows), classes]`.
+        pseudo_labels: `[len(target_rows), classes]`.
+        source_rows: the rows of the source to draw from. Default: all.
     """
 
     source: np.ndarray
     labels: np.ndarray
     target: np.ndarray
     target_rows: np.ndarray | None = None
-    beliefs: np.ndarray | None = None
+    pseudo_labels: np.ndarray | None = None
+    source_rows: np.ndarray | None = None
 
     @property
     def drawn(self) -> np.ndarray:
@@ -88,17 +98,18 @@ class Batches:
     augmentation: Augmentation | None = None
 
     def dataset(self, start: int, stop: int, replicas: int = 1, own: Sequence[int] = (0,)) -> tf.data.Dataset:
-        """For each step, the shares of the replicas in `own`, as `((source, target), (labels[, beliefs]))`."""
+        """For each step, the shares of the replicas in `own`, as `((source, target), (labels[, pseudo-labels]))`."""
         share, inputs, drawn = self.size // replicas, self.inputs, self.inputs.drawn
-        orders = _Order(len(inputs.source), (self.seed, 0)), _Order(len(drawn), (self.seed, 1))
+        sources = np.arange(len(inputs.source)) if inputs.source_rows is None else inputs.source_rows
+        orders = _Order(len(sources), (self.seed, 0)), _Order(len(drawn), (self.seed, 1))
         # Each array with the rows that index it: of the source, of those drawn, or of the target.
         arrays = [(inputs.source, 0), (inputs.target, 2), (inputs.labels, 0)]
-        if inputs.beliefs is not None:
-            arrays.append((inputs.beliefs, 1))
+        if inputs.pseudo_labels is not None:
+            arrays.append((inputs.pseudo_labels, 1))
 
         def gather(position: np.ndarray) -> list[np.ndarray]:
             rows = [order.take(int(position), share) for order in orders]
-            rows.append(drawn[rows[1]])
+            rows = [sources[rows[0]], rows[1], drawn[rows[1]]]
             parts = [np.asarray(array[rows[index]]) for array, index in arrays]
             if self.augmentation:
                 parts[:2] = (self.augmentation.vary(parts[d], self.seed, d, int(position)) for d in (0, 1))

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from da_keras.data.batches import Inputs
 from da_keras.data.unknown import unknown_column
-from da_keras.fitting import close_calls, views
+from da_keras.fitting import auto, close_calls, views
 from da_keras.fitting.fitted import Fitted, Outcome, Views
 from da_keras.fitting.sight import Sight
 from da_keras.methods import Method
@@ -32,7 +32,7 @@ def _believed_labels(rows: np.ndarray, labels: np.ndarray, found: Study) -> np.n
     return corrected
 
 
-def prepare(sight: Sight, recipe: Recipe, trainer: Trainer, find_unknown: bool) -> tuple[Task, Observations]:
+def prepare(sight: Sight, recipe: Recipe, trainer: Trainer, find_unknown: bool) -> tuple[Task, Observations, Study]:
     """Trains the source-only tower and studies the target. Also returns what the baseline saw."""
     backbone, start = sight.reader.backbone, sight.start
     has_frozen = backbone.pretrained or not recipe.finetune
@@ -47,21 +47,21 @@ def prepare(sight: Sight, recipe: Recipe, trainer: Trainer, find_unknown: bool) 
     if start and start.target_rows is not None:
         labels = _believed_labels(start.target_rows, labels, found)
     kept = np.setdiff1d(np.arange(len(seen.target)), found.rows[~found.known])
-    task = Task(Inputs(inputs.source, labels, inputs.target, kept), first, source_only, found)
+    task = Task(Inputs(inputs.source, labels, inputs.target, kept), first, found.beliefs.shape[1], start=source_only)
     if has_frozen and recipe.finetune:
-        task = Task(Inputs(sight.pixels.source, labels, sight.pixels.target, kept), learner, source_only, found, task)
-    return task, seen
+        task = Task(Inputs(sight.pixels.source, labels, sight.pixels.target, kept), learner, task.num_classes, task)
+    return task, seen, found
 
 
 def fit(sight: Sight, method: Method, recipe: Recipe, trainer: Trainer, find_unknown: bool) -> Fitted:
-    task, before = prepare(sight, recipe, trainer, find_unknown)
+    task, before, found = prepare(sight, recipe, trainer, find_unknown)
     baseline, name = task.baseline, "source_only on the frozen tower" if task.frozen else "source_only"
-    tower = method.run(task)
+    tower = auto.run(task, found) if method.uses_posterior else method.run(task)
     if sight.start:
         baseline, name = sight.start.tower, sight.start.name
         tower = tower if tower.adapted else baseline
     seen = sight.through(tower)
-    decision = decide(seen, task.study, unknown_column(sight.problem.classes.names) if find_unknown else None)
+    decision = decide(seen, found, unknown_column(sight.problem.classes.names) if find_unknown else None)
     probabilities, rows, exact = close_calls.answers(sight, tower, decision, seen)
     compared = softmax(before.logits, axis=1)
     if len(rows):
@@ -69,7 +69,7 @@ def fit(sight: Sight, method: Method, recipe: Recipe, trainer: Trainer, find_unk
     shown = views.choose_rows(seen)
     outcome = Outcome(
         seen=seen,
-        study=task.study,
+        study=found,
         probabilities=probabilities,
         unknown=decision.unknown,
         baseline=compared,

@@ -11,9 +11,9 @@ from da_keras.data.batches import Inputs
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from da_keras.data.unknown import unknown_column
 from da_keras.fitting import close_calls, views
+from da_keras.fitting.auto import teach
 from da_keras.fitting.fitted import Fitted, Outcome
 from da_keras.fitting.sight import Sight
-from da_keras.methods.auto import teach
 from da_keras.selection import teaching
 from da_keras.selection.decision import decide
 from da_keras.selection.observations import Observations, Study

@@ -5,8 +5,8 @@ import dataclasses
 import keras
 import numpy as np
 
-from da_keras.methods.exemplars import fixed_dense
 from da_keras.selection import names as naming
+from da_keras.training.heads import fixed_dense
 from da_keras.training.tower import Tower
 
 

@@ -10,14 +10,18 @@ from da_keras.training.tower import Tower
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """`run` takes two domains and returns a classifier. `finetune` is the value of that flag which it needs, if any."""
+    """`run` takes two domains and returns a classifier.
+
+    `finetune` is the value of that flag which it needs, if any. With `uses_posterior`, its task always has one.
+    """
 
     run: Callable[[Task], Tower]
     finetune: bool | None = None
+    uses_posterior: bool = False
 
 
 METHODS: dict[str, Method] = {
-    "auto": Method(auto.run),
+    "auto": Method(auto.run, uses_posterior=True),
     "mde": Method(mde.run),
     "source_only": Method(source_only.run),
     "coral": Method(coral.run),

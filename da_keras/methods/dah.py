@@ -9,6 +9,7 @@ from da_keras.losses import Tensor
 from da_keras.methods import exemplars
 from da_keras.methods.task import Task
 from da_keras.terms import MMD, Batch, Term
+from da_keras.training.heads import fixed_dense
 from da_keras.training.tower import Tower
 
 BITS = 64
@@ -68,10 +69,10 @@ def run(task: Task) -> Tower:
     kernel = hasher.head.get_layer("fc8").kernel
     kernel.assign(_START_FACTOR * kernel)
     task.fit("dah", terms, hasher, classification_weight=0)
-    rows = exemplars.choose(task.inputs.labels, task.num_classes)
+    rows = exemplars.choose(task)
     codes = np.tanh(hasher.outputs(task.source_features(hasher))[rows.ravel()])
     features = keras.Input(hasher.head.input_shape[1:])
     outputs = hasher.head(features)
-    products = exemplars.fixed_dense(ops.tanh(outputs["fc8"]), SCALE * codes.T, np.zeros(len(codes)))
+    products = fixed_dense(ops.tanh(outputs["fc8"]), SCALE * codes.T, np.zeros(len(codes)))
     logits = ops.log(ops.sum(ops.exp(layers.Reshape(rows.shape)(products)), axis=2))
     return Tower(keras.Model(features, {"fc7": outputs["fc7"], "fc8": logits}, name="hash_head"), hasher.trunk)

@@ -29,7 +29,7 @@ def flow_factor(source_basis: np.ndarray, target_basis: np.ndarray) -> np.ndarra
 
 
 def run(task: Task) -> Tower:
-    domains = exemplars.samples(task.inputs)
+    domains = exemplars.samples(task)
     count = max(1, min(_DIMENSIONS, domains[0].shape[1] // 2, *(len(rows) - 1 for rows in domains)))
-    bases = [randomized_svd(rows - rows.mean(axis=0), count, random_state=0)[2].T for rows in domains]
+    bases = [randomized_svd(rows - rows.mean(axis=0), count, random_state=task.recipe.seed)[2].T for rows in domains]
     return exemplars.nearest_neighbour(task, domains[0].mean(axis=0), flow_factor(*bases))

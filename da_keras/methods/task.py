@@ -1,12 +1,13 @@
 """What a method is given."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from da_keras.data.batches import Inputs
-from da_keras.selection.observations import Study
+from da_keras.adaptation import Posterior
+from da_keras.data.batches import Inputs, balanced
 from da_keras.terms import Term
 from da_keras.training.learner import Learner
 from da_keras.training.recipe import Recipe
@@ -15,20 +16,23 @@ from da_keras.training.tower import Tower
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """The results of the steps that come before a method, for it to train with. None holds a target's own labels.
+    """Two domains and the means to train on them. Nothing here holds a target's own labels.
 
     Attributes:
-        inputs: frozen features, or under `--finetune` uint8 images.
-        baseline: the source-only tower. Its trunk is the frozen one, unless the backbone is untrained.
-        study: what the baseline and its features suggest about the target.
+        inputs: the frozen trunk's pooled output, or under `--finetune` uint8 images.
         frozen: when fine-tuning starts from pretrained weights, the same task on frozen features.
+        posterior: the adaptation model's, if it has been fitted.
+        layers: all of the frozen trunk's layers for the target, unless the trunk is to be trained.
+        start: the baseline, if it has been trained already.
     """
 
     inputs: Inputs
     learner: Learner
-    baseline: Tower
-    study: Study
+    num_classes: int
     frozen: "Task | None" = None
+    posterior: Posterior | None = None
+    layers: np.ndarray | None = None
+    start: Tower | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -38,9 +42,12 @@ class Task:
     def ramp_steps(self) -> int:
         return self.recipe.ramp_steps
 
-    @property
-    def num_classes(self) -> int:
-        return self.study.beliefs.shape[1]
+    @functools.cached_property
+    def baseline(self) -> Tower:
+        """The source-only tower. Its trunk is the frozen one, unless the backbone is untrained."""
+        if self.frozen:
+            return self.frozen.baseline
+        return self.start or self.learner.fit("source_only", self.learner.new_tower(self.num_classes), self.inputs)
 
     def new_tower(self, like: Tower | None = None) -> Tower:
         """A tower to train, from the weights of `like`.
@@ -55,7 +62,8 @@ class Task:
         self, stage: str, terms: Sequence[Term], tower: Tower | None = None, *, classification_weight: float = 1.0
     ) -> Tower:
         """Trains a tower on the source's cross-entropy plus `terms`. `stage` names its logs and checkpoints."""
-        return self.learner.fit(stage, tower or self.new_tower(), self.inputs, terms, classification_weight)
+        inputs = dataclasses.replace(self.inputs, source_rows=balanced(self.inputs.labels)) if terms else self.inputs
+        return self.learner.fit(stage, tower or self.new_tower(), inputs, terms, classification_weight)
 
     def fit_head_first(self, stage: str, terms: Callable[["Task"], Sequence[Term]]) -> Tower:
         """Like `fit`, but pretrained weights are fine-tuned under a head that `terms` have trained on frozen features.

@@ -30,7 +30,7 @@ def transfer_components(source: np.ndarray, target: np.ndarray, count: int, mu: 
 
 
 def run(task: Task) -> Tower:
-    source, target = exemplars.samples(task.inputs)
+    source, target = exemplars.samples(task)
     mean = np.concatenate([source, target]).mean(axis=0)
     projection = transfer_components(source - mean, target - mean, _PER_CLASS * task.num_classes, _MU)
     # Directions of unit length keep the features' own distances. Equal variances would amplify the last, noisy ones.

@@ -1,4 +1,4 @@
-"""The head that follows a trunk: fc7 and fc8."""
+"""The heads that follow a trunk. Each returns `{"fc7": features, "fc8": logits}`."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,14 @@ import keras
 import numpy as np
 from keras import layers
 
+from da_keras.adaptation import Embedding
 from da_keras.backbones.backbone import Backbone
 from da_keras.data.sampling import sample
 
 FC7_WIDTH = 256
 _ROWS_FOR_MOMENTS = 20_000
+# The inverse temperature of the cosines between images and names (Radford et al., 2021).
+_ZERO_SHOT_SCALE = 100.0
 
 
 class Moments(NamedTuple):
@@ -20,8 +23,8 @@ class Moments(NamedTuple):
     variance: float
 
     @classmethod
-    def of(cls, features: np.ndarray) -> "Moments":
-        some = features[sample(len(features), _ROWS_FOR_MOMENTS)]
+    def of(cls, features: np.ndarray, seed: int = 0) -> "Moments":
+        some = features[sample(len(features), _ROWS_FOR_MOMENTS, seed)]
         return cls(some.mean(axis=0, dtype=np.float64), float(some.var(axis=0).mean()) or 1.0)
 
 
@@ -32,7 +35,6 @@ def new_head(
 
     It standardises the features by `moments`, unless the backbone brings its own fc7, which expects raw ones.
     """
-    keras.utils.set_random_seed(seed + 1)
     x = features = keras.Input((width,))
     if backbone.preset.own_fc7:
         x = layers.Dropout(dropout, seed=seed + 1)(x)
@@ -49,3 +51,37 @@ def new_head(
     start = keras.initializers.RandomNormal(stddev=0.01)
     fc8 = layers.Dense(outputs, kernel_initializer=start, name="fc8")(layers.Dropout(dropout, seed=seed + 2)(fc7))
     return keras.Model(features, {"fc7": fc7, "fc8": fc8}, name="head")
+
+
+def fixed_dense(
+    x: keras.KerasTensor, kernel: np.ndarray, bias: np.ndarray, name: str | None = None
+) -> keras.KerasTensor:
+    layer = layers.Dense(kernel.shape[1], kernel_initializer="zeros", trainable=False, name=name)
+    y = layer(x)
+    layer.set_weights([kernel, bias])
+    return y
+
+
+def zero_shot(names: np.ndarray) -> keras.Model:
+    """The head that knows only the class names' unit embeddings `[classes, D]`."""
+    features = keras.Input(names.shape[1:])
+    directions = layers.UnitNormalization()(features)
+    logits = fixed_dense(directions, _ZERO_SHOT_SCALE * names.T, np.zeros(len(names)))
+    return keras.Model(features, {"fc7": directions, "fc8": logits}, name="head")
+
+
+def on_embedding(points: np.ndarray, classes: int, seed: int) -> keras.Model:
+    """An untrained head for embedded rows like `points`."""
+    z = keras.Input(points.shape[1:])
+    x = layers.Rescaling(float(np.square(points).mean() or 1) ** -0.5)(z)
+    fc7 = layers.Dense(FC7_WIDTH, activation="relu", name="fc7")(x)
+    fc8 = layers.Dense(classes, kernel_initializer="zeros", name="fc8")(fc7)
+    return keras.Model(z, {"fc7": fc7, "fc8": fc8}, name="top")
+
+
+def behind(embedding: Embedding, top: keras.Model) -> keras.Model:
+    """The head that applies `top` to the embedding of a trunk's layers."""
+    features = keras.Input(embedding.mean.shape)
+    centred = layers.Rescaling(1.0, (-embedding.mean).tolist(), name="centre")(features)
+    points = fixed_dense(centred, embedding.basis, np.zeros(embedding.basis.shape[1]), "embedding")
+    return keras.Model(features, top(points), name="head")

@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-import keras
-
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.copying import working_copy
+from da_keras.backbones.seeding import seeded
 from da_keras.data.batches import Batches, Inputs
 from da_keras.model import DomainAdapter
 from da_keras.terms import Term
@@ -30,11 +29,17 @@ class Learner:
     trainer: Trainer
     moments: heads.Moments | None = None
 
+    def frozen(self, inputs: Inputs) -> "Learner":
+        """The learner for a head on these features, in a run that may fine-tune."""
+        images = max(len(inputs.source), len(inputs.target))
+        return dataclasses.replace(self, recipe=self.recipe.frozen(self.backbone, images))
+
     def new_tower(self, outputs: int, like: Tower | None = None) -> Tower:
         """A tower with `outputs` units in fc8: a fresh one, or one that starts from the weights of `like`."""
         trunk = self.backbone.new_trunk() if self.recipe.finetune else None
-        width = len(self.moments.mean) if self.moments else (trunk or self.backbone.frozen_trunk).output_shape[-1]
-        head = heads.new_head(self.backbone, width, outputs, self.moments, self.recipe.dropout, self.recipe.seed)
+        width = len(self.moments.mean) if self.moments else self.backbone.widths[0]
+        with seeded(self.recipe.seed + 1):
+            head = heads.new_head(self.backbone, width, outputs, self.moments, self.recipe.dropout, self.recipe.seed)
         if like:
             head.set_weights(like.head.get_weights())
             if trunk and like.trunk:
@@ -51,8 +56,7 @@ class Learner:
         if not (self.backbone.has_pretrained_fc7 or (tower.trunk and self.backbone.pretrained)):
             rate, multiplier = rate * multiplier, 1.0  # Every layer is new.
             decay *= 1 if tower.trunk else _FROZEN_DECAY
-        with strategy.scope():
-            keras.utils.set_random_seed(recipe.seed + 2)
+        with strategy.scope(), seeded(recipe.seed + 2):
             if strategy.num_replicas_in_sync > 1 or recipe.precision != "float32":
                 trunk = tower.trunk and working_copy(tower.trunk, recipe.precision)
                 tower = Tower(working_copy(tower.head, "float32"), trunk)

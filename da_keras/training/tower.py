@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -22,7 +23,8 @@ class Tower:
     """A classifier in plain float32.
 
     Attributes:
-        head: maps the trunk's features to `{"fc7": features, "fc8": logits}`.
+        head: maps the trunk's features to `{"fc7": features, "fc8": logits}`. One that is narrower than the trunk's
+            layers reads the first of them, the pooled output.
         trunk: the fine-tuned trunk, or `None` for the backbone's frozen one.
         adapted: whether the target's images had a part in its weights.
     """
@@ -36,12 +38,23 @@ class Tower:
         if self.trunk is None:
             return self.head
         images = keras.Input(self.trunk.input_shape[1:])
-        return keras.Model(images, self.head(self.trunk(images)))
+        return keras.Model(images, self.head(self._own(self.trunk(images))))
+
+    def _own(self, features: Any) -> Any:
+        width = self.head.input_shape[1]
+        return features if features.shape[1] == width else features[:, :width]
+
+    def on_layers(self, width: int) -> "Tower":
+        """The same classifier, with a head that takes all `width` features of the trunk."""
+        if self.head.input_shape[1] == width:
+            return self
+        features = keras.Input((width,))
+        return dataclasses.replace(self, head=keras.Model(features, self.head(self._own(features)), name="wide_head"))
 
     def outputs(self, features: np.ndarray, name: str = "fc8") -> np.ndarray:
         chunks = (np.asarray(features[i : i + _ROWS_AT_ONCE]) for i in range(0, len(features), _ROWS_AT_ONCE))
         with true_float32():
-            return np.concatenate([self.head(chunk)[name].numpy() for chunk in chunks])
+            return np.concatenate([self.head(self._own(chunk))[name].numpy() for chunk in chunks])
 
     @functools.cached_property
     def _forward(self) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -12,7 +12,6 @@ from da_keras.commands.plan import Plan
 from da_keras.data.batches import Inputs
 from da_keras.methods import METHODS
 from da_keras.methods.task import Task
-from da_keras.selection.observations import Study
 from tests import helpers
 
 
@@ -68,8 +67,7 @@ def test_drcn_learns_to_redraw_the_target():
     labels = np.arange(30, dtype="int32") % 3
     source = np.tile(200 * np.eye(3, dtype="uint8")[labels, None, None], (1, 8, 8, 1))
     learner = helpers.learner_on(source, image_size=8, steps=150, batch_size=8, learning_rate=3e-3, augment=False)
-    study = Study(np.arange(30), np.eye(3)[labels], np.ones(30, bool), False, {})
-    METHODS["drcn"].run(Task(Inputs(source, labels, 255 - source), learner, learner.new_tower(3), study))
+    METHODS["drcn"].run(Task(Inputs(source, labels, 255 - source), learner, 3, start=learner.new_tower(3)))
     history = learner.trainer.histories["drcn"]
     # The best single picture for this target has an error of 0.137.
     assert history["reconstruction"][-5:].mean() < 0.11 and history["accuracy"][-5:].mean() > 0.9

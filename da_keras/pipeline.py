@@ -1,0 +1,176 @@
+"""From a problem to a classifier's parts. `train`, the estimator and the benchmarks all call `fit`.
+
+Problem -> features -> Posterior -> the method's tower            `adapt`, once
+                       + labels  -> a new head -> Decision        each round
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import softmax
+
+from da_keras import adaptation
+from da_keras.adaptation import Observations, Posterior
+from da_keras.backbones.seeding import seeded
+from da_keras.data.batches import Inputs
+from da_keras.data.problem import NO_CLASS, NO_LABEL, Problem
+from da_keras.data.unknown import unknown_column
+from da_keras.features.reader import FeatureReader
+from da_keras.fitted import Base, Fitted, Outcome, Parent
+from da_keras.methods import Method, auto
+from da_keras.methods.task import Task
+from da_keras.training import close_calls, heads
+from da_keras.training.arrays import Arrays
+from da_keras.training.learner import Learner
+from da_keras.training.recipe import Recipe
+from da_keras.training.tower import Tower
+from da_keras.training.trainer import Trainer
+
+# A class without a source is trained on this share of the target images that are believed to show it.
+_SUREST = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """How to fit. With `open_set`, an image can be labelled unknown. Every random draw follows the recipe's seed."""
+
+    method: Method
+    recipe: Recipe
+    reader: FeatureReader
+    trainer: Trainer
+    open_set: bool = True
+
+    def learner(self, moments: heads.Moments | None = None) -> Learner:
+        return Learner(self.recipe, self.reader.backbone, self.trainer, moments)
+
+    def infer(self, seen: Observations) -> Posterior:
+        return adaptation.fit(seen, self.open_set, self.recipe.seed)
+
+
+def _pseudo_source(posterior: Posterior, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these classes the target rows that most surely show it, at least one, and their pseudo-labels."""
+    counts = np.bincount(posterior.probabilities.argmax(axis=1), minlength=posterior.classes)
+    rows = [np.argsort(-posterior.probabilities[:, c])[: 1 + int(_SUREST * counts[c])] for c in classes]
+    return np.concatenate(rows), np.repeat(classes, list(map(len, rows))).astype(np.int32)
+
+
+def _task(arrays: Arrays, setup: Setup) -> tuple[Task, Observations]:
+    """Also returns what the baseline's trunk sees. The posterior is fitted only if the method or the user needs it."""
+    recipe, baseline, posterior = setup.recipe, None, None
+    labels = arrays.problem.source.labels
+    if recipe.finetune and not setup.reader.backbone.pretrained:
+        inputs = Inputs(arrays.pixels["source"], labels, arrays.pixels["target"])
+        baseline = Task(inputs, setup.learner(), len(arrays.problem.classes.names)).baseline
+    seen = arrays.observe(baseline)
+    pooled, classed = slice(seen.widths[0]), seen.labels >= 0
+    source, labels, target = seen.source[:, pooled][classed], seen.labels[classed], seen.target[:, pooled]
+    lacking, borrowed, known = np.setdiff1d(np.arange(seen.classes), labels), np.zeros(0, int), None
+    if setup.method.uses_posterior or setup.open_set or len(lacking):
+        posterior = setup.infer(seen)
+        inside = posterior.probabilities.argmax(axis=1) < seen.classes
+        known = np.flatnonzero(inside | ~inside.any())
+        if len(lacking):
+            borrowed, guesses = _pseudo_source(posterior, lacking)
+            source, labels = np.concatenate([source, target[borrowed]]), np.append(labels, guesses)
+    learner = setup.learner(None if baseline else heads.Moments.of(source, recipe.seed))
+    inputs = Inputs(source, labels, target, known)
+    task = Task(inputs, learner.frozen(inputs), seen.classes, posterior=posterior, layers=seen.target)
+    if recipe.finetune:
+        pixels = arrays.pixels
+        inputs = Inputs(pixels.get("source", pixels["target"][borrowed]), labels, pixels["target"], known)
+        task = Task(inputs, learner, seen.classes, None if baseline else task, posterior, start=baseline)
+    return task, seen
+
+
+def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
+    """The part of `fit` that needs no label of the target, and reads none."""
+    with seeded(setup.recipe.seed):
+        arrays = Arrays(problem, setup.reader, setup.trainer.devices, parent)
+        task, seen = _task(arrays, setup)
+        by_names = seen.names is not None and not (seen.labels >= 0).any()
+        zero_shot = Tower(heads.zero_shot(seen.names), adapted=False) if by_names else None
+        if parent:
+            baseline, name = parent.predict(seen.target), "the deployed model"
+        elif zero_shot:
+            baseline, name = softmax(zero_shot.outputs(seen.target), axis=1), "the class names alone"
+        else:
+            baseline = softmax(task.baseline.outputs(seen.target), axis=1)
+            name = "source_only on the frozen tower" if task.frozen else "source_only"
+        tower, posterior = setup.method.run(task), task.posterior
+        if zero_shot and not tower.adapted:
+            tower = zero_shot
+        if tower.trunk and tower is not task.start:
+            seen, posterior = arrays.observe(tower), None
+        tower = tower.on_layers(sum(seen.widths))
+        return Base(tower, seen, posterior or setup.infer(seen), baseline, name, dict(setup.trainer.histories))
+
+
+def recall(problem: Problem, setup: Setup, tower: Tower, baseline: np.ndarray, name: str) -> Base:
+    """The base of a tower that was stored without its features. Nothing is trained."""
+    seen = Arrays(problem, setup.reader, setup.trainer.devices).observe(tower)
+    return Base(tower.on_layers(sum(seen.widths)), seen, setup.infer(seen), baseline, name, {})
+
+
+def _widened(probabilities: np.ndarray, classes: int, count: int) -> np.ndarray:
+    """With zeros for the classes that labels have added, before any column for `unknown`."""
+    return np.insert(probabilities, [classes] * (count - classes), 0, axis=1)
+
+
+def fit(
+    problem: Problem,
+    setup: Setup,
+    parent: Parent | None = None,
+    base: Base | None = None,
+    checks: Mapping[int, int] | None = None,
+) -> Fitted:
+    """Adapts to the problem's target, and learns from the labels in `problem.target.labels`, whatever the method.
+
+    Args:
+        parent: the run that a problem without sources starts from. Without one it starts from its class names.
+        base: of an earlier call with the same images and setup. Only a head is then trained, and only for labels.
+        checks: the labels of randomly drawn target rows. They correct the confidence, and change no answer.
+    """
+    base = base or adapt(problem, setup, parent)
+    tower, seen, posterior, histories, seed = base.tower, base.seen, base.posterior, base.histories, setup.recipe.seed
+    given, names, before = problem.target.labels, problem.classes.names, None
+    column = unknown_column(names)
+    unknown = column if setup.open_set else None
+    logits = tower.outputs(seen.target)
+    if (given != NO_LABEL).any() or len(names) > seen.classes:
+        own = unknown_column(names[: seen.classes]) if setup.open_set else None
+        before = adaptation.decide(posterior, seen, logits, own, seed=seed).probabilities(seen.target, logits)
+        before, posterior = _widened(before, seen.classes, len(names)), posterior.condition(given, len(names))
+        # The labels differ from round to round, so this stage must not resume from a checkpoint.
+        learner = dataclasses.replace(setup.learner(), trainer=Trainer(setup.trainer.devices))
+        with seeded(seed):
+            tower = Tower(auto.fit_head(learner, "labels", posterior, seen.target), tower.trunk)
+        logits, histories = tower.outputs(seen.target), {**histories, **learner.trainer.histories}
+    decision = adaptation.decide(posterior, seen, logits, unknown, seed=seed)
+    if checks:
+        rows, truth = np.array(list(checks.items())).T
+        answers = decision.probabilities(seen.target[rows], logits[rows]).argmax(axis=1)
+        right = int(np.sum(answers == np.where(truth == NO_CLASS, column, truth)))
+        decision = adaptation.decide(posterior, seen, logits, unknown, (right, len(rows)), seed)
+    probabilities = decision.probabilities(seen.target, logits)
+    baseline = _widened(base.baseline, seen.classes, len(names))
+    if setup.reader.is_rounded and not tower.trunk:
+        probabilities = close_calls.settle(
+            probabilities,
+            lambda exact: decision.probabilities(exact, tower.outputs(exact)),
+            lambda rows: setup.reader.exact_rows([problem.target.images[row] for row in rows]),
+        )
+        setup.reader.release()
+    outcome = Outcome(
+        seen=seen,
+        posterior=posterior,
+        probabilities=probabilities,
+        unknown=unknown,
+        baseline=baseline,
+        baseline_name=base.baseline_name,
+        adapted=tower.adapted,
+        temperature=decision.temperature,
+        histories=histories,
+        before_labels=before,
+    )
+    return Fitted(tower, decision, outcome, base)
