@@ -1,0 +1,92 @@
+"""Where in a picture an answer came from, at the cost of one forward pass.
+
+A classifier sees a picture only through sums over places: means, deviations and attention. The heat of a place is the
+first-order fall in the answer's log-odds if its term of each sum were replaced by the average term:
+
+    heat[i] = Σ over the pooled maps a of <∂ log-odds / ∂a[i], a[i] - mean(a)>
+
+On a convolutional network's last map this is CAM (Zhou et al., 2016). A class token is itself a sum over the patches
+in every block, so there the maps are what its attention reads.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from da_keras.classifier.model import Classifier
+
+# Finer maps are averaged down to this side.
+_FINEST = 16
+_TINY = 1e-30
+_HOT = np.array((255, 40, 0))
+
+Explain = Callable[[np.ndarray, int | None], np.ndarray]
+
+
+def _grid(tensor: tf.Tensor) -> int:
+    """The side of a map `[1, S, S, C]`, or of tokens `[1, S * S, C]` after at most one class token. Else 0."""
+    shape = tensor.shape
+    if tensor.dtype != tf.float32 or not shape.is_fully_defined() or shape.rank not in (3, 4) or shape[0] != 1:
+        return 0
+    side = shape[1] if shape.rank == 4 else math.isqrt(shape[1])
+    # Transposed, a number of attention heads could pass for a number of tokens.
+    fits = shape[2] == side if shape.rank == 4 else shape[1] - side**2 <= 1 and tensor.op.type != "Transpose"
+    return side if fits and side > 1 else 0
+
+
+def _partials(outputs: list[tf.Tensor], seeds: list[tf.Tensor], maps: list[tf.Tensor]) -> list[tuple[tf.Tensor, ...]]:
+    """The maps that `outputs` read directly, each with its partial derivative. The pass backwards ends there."""
+    gradients = tf.gradients(outputs, maps, seeds, stop_gradients=maps)
+    return [(a, tf.convert_to_tensor(g)) for a, g in zip(maps, gradients, strict=True) if g is not None]
+
+
+def _heat(log_odds: tf.Tensor, size: int) -> tf.Tensor:
+    """Finds the maps in the graph that is being traced, so that no backbone has to name them."""
+    maps = [tensor for op in log_odds.graph.get_operations() for tensor in op.outputs if _grid(tensor)]
+    read = _partials([log_odds], [tf.ones_like(log_odds)], maps)
+    if led := [(a, g) for a, g in read if a.shape.rank == 3 and a.shape[1] > _grid(a) ** 2]:
+        seeds = [g * tf.one_hot(0, a.shape[1])[:, None] for a, g in led]
+        split_by_head = [a for a in maps if a.shape.rank == 3 and any(map(_makes_heads, a.consumers()))]
+        read += _partials([a for a, _ in led], seeds, split_by_head) if split_by_head else []
+    total = tf.zeros((size, size, 1))
+    for pair in read:
+        side = _grid(pair[0])
+        a, gradient = (tf.reshape(each, (-1, each.shape[-1]))[-(side**2) :] for each in pair)
+        heat = tf.reshape(tf.reduce_sum(gradient * (a - tf.reduce_mean(a, 0)), 1), (side, side, 1)) * (side / size) ** 2
+        total += tf.image.resize(tf.image.resize(heat, [min(side, _FINEST)] * 2, "area"), (size, size))
+    return total[..., 0]
+
+
+def _makes_heads(op: tf.Operation) -> bool:
+    return op.type in ("Reshape", "Einsum") and op.outputs[0].shape.rank == 4
+
+
+def explainer(classifier: Classifier) -> Explain:
+    """A function from uint8 pixels `[H, W, 3]` and a column, or `None` for the answer's, to heat `[side, side]`.
+
+    The heat covers the whole picture, squashed to a square. It is in log-odds per pixel, and positive for that column.
+    """
+    model, side, crop = classifier.network, classifier.side, classifier.metadata["crop"]
+
+    @tf.function(
+        input_signature=[tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)], autograph=False
+    )
+    def explain(pixels: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
+        probabilities = model(tf.image.resize(pixels[None], (side, side), antialias=True), training=False)[0]
+        column = tf.where(column < 0, tf.argmax(probabilities, output_type=tf.int32), column)
+        chosen = tf.one_hot(column, probabilities.shape[0])
+        own, rest = (tf.math.log(tf.reduce_sum(part * probabilities) + _TINY) for part in (chosen, 1 - chosen))
+        return tf.pad(_heat(own - rest, crop), [[(side - crop) // 2] * 2] * 2)
+
+    return lambda pixels, column: explain(pixels, np.int32(-1 if column is None else column)).numpy()
+
+
+def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The picture in grey, and red where it speaks for the answer: uint8 `[H, W, 3]`."""
+    picture = Image.fromarray(pixels)
+    strength = Image.fromarray((heat.clip(0) / max(heat.max(), _TINY)).astype(np.float32))
+    alpha = 0.7 * np.asarray(strength.resize(picture.size, Image.Resampling.BILINEAR))[..., None]
+    return np.rint((1 - alpha) * np.asarray(picture.convert("L"))[..., None] + alpha * _HOT).astype(np.uint8)
