@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +146,14 @@ class Backbone:
             like = f" It must be like {self.preset.download.url}." if self.preset.download else ""
             raise UserError(f"--weights: {self.weights} is not a checkpoint of {self.name} ({cause}).{like}") from error
 
+    @contextlib.contextmanager
+    def whole_checkpoint(self) -> Iterator[Mapping[str, np.ndarray]]:
+        """Its tensors, all of which must be taken: a deeper network of the same family would otherwise load in part."""
+        with self.loading():
+            yield (state := Recording(self.preset.read(self.checkpoint)))
+            if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
+                raise ValueError(f"it also holds {some(extra, 2)}")
+
     def with_layers(self, layers: bool) -> "Backbone":
         """The same backbone, with or without the statistics of its inner layers."""
         if layers == self.layers:
@@ -161,23 +169,17 @@ class Backbone:
         """Of the parts of the trunk's output: the pooled features, then each inner layer's mean and deviation."""
         build = self.preset.build
         if isinstance(build, Transformer):
-            found = (build.pooled_width, *[build.width] * 2 * len(self.preset.layers))
-        else:
-            found = layers.widths(self._build())
-        return found if self.layers else found[:1]
+            return (build.pooled_width, *[build.width] * 2 * len(self.preset.layers) * self.layers)
+        return layers.widths(self.frozen_trunk)
 
     def new_trunk(self) -> keras.Model:
         """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, sum(widths)]`."""
         trunk = self._build() if self.layers else layers.pooled(self._build())
         if self.pretrained and self.preset.convert:
-            with self.loading():
-                state = Recording(self.preset.read(self.checkpoint))
+            with self.whole_checkpoint() as state:
                 for layer in trunk.layers:
                     if layer.weights:
                         layer.set_weights(self.preset.convert(layer, state))
-                # A deeper network of the same family would otherwise load in part.
-                if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
-                    raise ValueError(f"it also holds {some(extra, 2)}")
         for layer in all_layers(trunk):
             if self.pretrained and isinstance(layer, keras.layers.BatchNormalization):
                 # A batch's own statistics would change the features under the head that was trained on them.

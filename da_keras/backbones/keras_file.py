@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,13 +16,17 @@ from keras import KerasTensor, layers
 
 from da_keras.backbones import description
 from da_keras.backbones.copying import working_copy
-from da_keras.backbones.presets import TRANSFORMER_RATE, Preset
+from da_keras.backbones.layers import join
+from da_keras.backbones.presets import TRANSFORMER_RATE, Preset, evenly_spaced
 from da_keras.backbones.seeding import seeded
 from da_keras.errors import UserError, brief
 
 # Safe mode refuses most uses of these too, but its messages advise turning it off.
 _HOLD_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"}
-_SQUASHES = (keras.activations.softmax, keras.activations.sigmoid)
+_LAST_ACTIVATIONS = tuple(map(keras.activations.get, ("linear", "softmax", "log_softmax", "sigmoid")))
+_AFTER_LOGITS = (layers.Activation, layers.Softmax, layers.Flatten, layers.Reshape)
+_MAPS = 4
+_TRUNK = "trunk"
 _FREE_SIZE = 224
 
 
@@ -32,12 +38,14 @@ def _refuse_code(entry: dict[str, object]) -> None:
 
 @seeded(0)
 def _load(path: Path) -> keras.Model:
-    """The file's model in float32, with one RGB input and one output."""
+    """The file's model in float32, with one RGB input and one output. Of a run's `model.keras`, the trunk."""
     with zipfile.ZipFile(path) as archive:
         config = json.loads(archive.read("config.json"))
     config.pop("compile_config", None)
     json.loads(json.dumps(config), object_hook=_refuse_code)
     model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    parts = [inner for layer in model.layers if layer.name == "network" for inner in getattr(layer, "layers", ())]
+    model = next((part for part in parts if part.name == _TRUNK), model)
     shapes = [tuple(x.shape[1:]) for x in model.inputs]
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][2] != 3 or shapes[0][0] != shapes[0][1]:
         raise UserError(f"it must take one square RGB image [S, S, 3], and takes {', '.join(map(str, shapes))}.")
@@ -46,12 +54,47 @@ def _load(path: Path) -> keras.Model:
     return model
 
 
+def _flat(model: keras.Model) -> keras.Model:
+    """The same layers with no model among them, so that the inner ones can be read."""
+    if not any(isinstance(layer, keras.Model) for layer in model.layers):
+        return model
+
+    def call(step: keras.Operation, *inputs: Any, **options: Any) -> Any:
+        return step.call(*inputs) if isinstance(step, keras.Model) else step(*inputs, **options)
+
+    def rename(part: keras.Model) -> None:
+        for step in keras.Model(part.inputs, part.outputs).operations:
+            step.name = f"{step.name}-{next(count)}"
+            if isinstance(step, keras.Model):
+                rename(step)
+
+    count = itertools.count()
+    rename(model)  # Names need only be unique within one model.
+    return _flat(
+        keras.models.clone_model(keras.Model(model.inputs[0], model.outputs[0]), None, lambda step: step, call)
+    )
+
+
 def _before_classifier(model: keras.Model) -> KerasTensor:
-    """Its output, or if that is a classifier's probabilities, what the last Dense layer is given."""
-    last = model.layers[-1]
-    squashed = isinstance(last, layers.Softmax) or getattr(last, "activation", None) in _SQUASHES
-    dense = last if isinstance(last, layers.Dense) else model.layers[-2:][0]
-    return dense.input if squashed and isinstance(dense, layers.Dense) else model.outputs[0]
+    """What its last linear layer is given, if nothing but a softmax or the like follows. Otherwise its output."""
+    for layer in reversed(model.layers):
+        kernel = isinstance(layer, layers.Dense) or (isinstance(layer, layers.Conv2D) and layer.kernel_size == (1, 1))
+        plain = getattr(layer, "activation", keras.activations.linear) in _LAST_ACTIVATIONS
+        if kernel and plain and set(layer.output.shape[1:-1]) <= {1}:
+            return layer.input
+        if not (plain and isinstance(layer, _AFTER_LOGITS)):
+            break
+    return model.outputs[0]
+
+
+def _inner_layers(model: keras.Model) -> list[KerasTensor]:
+    """Evenly spaced sums of tokens, if it is a transformer. Otherwise the last map of each of its smallest sizes."""
+    steps = [layer for layer in model.layers if isinstance(layer.output, KerasTensor)]
+    if tokens := [layer.output for layer in steps if isinstance(layer, layers.Add) and layer.output.ndim == 3]:
+        return evenly_spaced(tokens)
+    outputs = (layer.output for layer in steps if not isinstance(layer, layers.ZeroPadding2D))
+    maps = {x.shape[1:3]: x for x in outputs if x.ndim == 4 and x.shape[1] != 1 and x.shape[3] > 3}
+    return list(maps.values())[-_MAPS:]
 
 
 def _pooled(x: KerasTensor) -> KerasTensor:
@@ -92,13 +135,17 @@ class Network:
     content: str
 
     def trunk(self, size: int) -> keras.Model:
-        """Its layers become the trunk's own, so that training can tell their depths."""
+        """A trunk that a run stored is taken as it is, since that run's features are its output."""
         with _reading(self.path):
+            loaded, images = _load(self.path), keras.Input((size, size, 3))
+            stored = loaded.name == _TRUNK and loaded.outputs[0].ndim == 2
             # Whether it trains is for `--finetune` to say.
-            model = working_copy(_load(self.path), "float32", keras.Input((size, size, 3)), trainable=True)
-            trunk = keras.Model(model.inputs[0], _pooled(_before_classifier(model)), name="trunk")
-            _refuse_probabilities(trunk)
-        return trunk
+            model = working_copy(loaded if stored else _flat(loaded), "float32", images, trainable=True)
+            if stored:
+                return keras.Model(model.inputs[0], model.outputs[0], name=_TRUNK)
+            plain = keras.Model(model.inputs[0], _pooled(_before_classifier(model)))
+            _refuse_probabilities(plain)
+            return keras.Model(model.inputs[0], join(plain.outputs[0], _inner_layers(plain)), name=_TRUNK)
 
     def __call__(self, x: KerasTensor) -> KerasTensor:
         return self.trunk(x.shape[1])(x)

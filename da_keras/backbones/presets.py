@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +67,17 @@ def _resnet(depths: tuple[int, ...], bottleneck: bool, download: HubFile, licenc
     return Preset(build, resnet.convert, download, licence, unused=("fc.", "num_batches_tracked"), layers=stages)
 
 
+def evenly_spaced(blocks: Sequence[Any]) -> list[Any]:
+    """The blocks of a transformer whose outputs are read, up to the last: every second one of twelve."""
+    ends = {(len(blocks) * i - 1) // _TRANSFORMER_LAYERS for i in range(1, _TRANSFORMER_LAYERS + 1)}
+    return [blocks[i] for i in sorted(ends)]
+
+
 def of_transformer(architecture: Transformer, download: HubFile | LocalFile | None = None, **fields: Any) -> Preset:
     """A preset that reads transformers' checkpoints, and takes any whole number of patches."""
     unused = ("mask_token", "pooler.", "classifier.", "text_model.", "logit_")
     sizes = range(2 * architecture.patch, 1025, architecture.patch)
-    # Evenly spaced blocks, up to the last: every second one of twelve.
-    blocks = {(architecture.depth * i - 1) // _TRANSFORMER_LAYERS for i in range(1, _TRANSFORMER_LAYERS + 1)}
-    fields.setdefault("layers", tuple(f"{block}-add2" for block in sorted(blocks)))
+    fields.setdefault("layers", tuple(evenly_spaced([f"{block}-add2" for block in range(architecture.depth)])))
     fields |= {"unused": unused, "sizes": sizes, "finetune_rate": TRANSFORMER_RATE, "transformer": True}
     return Preset(architecture, architecture.convert, download, **fields)
 

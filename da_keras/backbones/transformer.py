@@ -107,12 +107,16 @@ class Transformer:
 
     def convert(self, layer: keras.Layer, state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Returns the layer's weights from a transformers checkpoint."""
+        return self.weights(layer.name, layer.input.shape[1], state)
+
+    def weights(self, layer: str, tokens: int, state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Likewise by the layer's name, in a trunk that has this many tokens."""
         prefix = next((p for p in _PREFIXES if any(name.startswith(p) for name in state)), "")
-        block, _, part = layer.name.partition("-")
+        block, _, part = layer.partition("-")
         siglip = self.family == "siglip"
         if block == "embeddings":
-            return self._convert_embeddings(layer.bias.shape[0], state, f"{prefix}embeddings.")
-        if layer.name in ("pool-scores", "pool-value"):
+            return self._convert_embeddings(tokens, state, f"{prefix}embeddings.")
+        if layer in ("pool-scores", "pool-value"):
             return self._convert_pooling(part, state, f"{prefix}head.")
         if block == "layernorm":
             name = "post_layernorm" if siglip else "layernorm"
