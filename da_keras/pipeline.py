@@ -41,6 +41,9 @@ class Setup:
     trainer: Trainer
     open_set: bool = True
 
+    def arrays(self, problem: Problem, parent: Parent | None = None) -> Arrays:
+        return Arrays(problem, self.reader, self.trainer.devices, parent, self.recipe.seed)
+
     def learner(self, moments: heads.Moments | None = None) -> Learner:
         return Learner(self.recipe, self.reader.backbone, self.trainer, moments)
 
@@ -86,7 +89,7 @@ def _task(arrays: Arrays, setup: Setup) -> tuple[Task, Observations]:
 def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
     """The part of `fit` that needs no label of the target, and reads none."""
     with seeded(setup.recipe.seed):
-        arrays = Arrays(problem, setup.reader, setup.trainer.devices, parent)
+        arrays = setup.arrays(problem, parent)
         task, seen = _task(arrays, setup)
         by_names = seen.names is not None and not (seen.labels >= 0).any()
         zero_shot = Tower(heads.zero_shot(seen.names), adapted=False) if by_names else None
@@ -101,14 +104,14 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
         if zero_shot and not tower.adapted:
             tower = zero_shot
         if tower.trunk and tower is not task.start:
-            seen, posterior = arrays.observe(tower), None
+            seen, posterior = arrays.observe(tower, seen.scenes), None
         tower = tower.on_layers(sum(seen.widths))
         return Base(tower, seen, posterior or setup.infer(seen), baseline, name, dict(setup.trainer.histories))
 
 
 def recall(problem: Problem, setup: Setup, tower: Tower, baseline: np.ndarray, name: str) -> Base:
     """The base of a tower that was stored without its features. Nothing is trained."""
-    seen = Arrays(problem, setup.reader, setup.trainer.devices).observe(tower)
+    seen = setup.arrays(problem).observe(tower)
     return Base(tower.on_layers(sum(seen.widths)), seen, setup.infer(seen), baseline, name, {})
 
 

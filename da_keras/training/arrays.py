@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from da_keras.adaptation import Observations
-from da_keras.data import probes, rows
+from da_keras.data import probes, rows, scenes
 from da_keras.data.entry import Entry
 from da_keras.data.problem import Problem
 from da_keras.errors import UserError
@@ -26,6 +26,7 @@ class Arrays:
     reader: FeatureReader
     devices: Devices
     parent: Parent | None = None
+    seed: int = 0
 
     @functools.cached_property
     def _images(self) -> dict[str, Sequence[Entry]]:
@@ -58,8 +59,25 @@ class Arrays:
             )
         return found
 
-    def observe(self, tower: Tower | None = None) -> Observations:
-        """Both domains through the tower's own trunk, or else the frozen one. The target's labels are left out."""
+    def scenes(self, role: str, features: np.ndarray, tower: Tower | None = None) -> np.ndarray:
+        """Groups the near copies in the "source" or the "target", given the features that `observe(tower)` has."""
+        backbone = self.reader.backbone
+
+        def read(images: Sequence[Entry]) -> np.ndarray:
+            if not (tower and tower.trunk):
+                return self.reader.rows(images, "shaken copies")
+            pixels = rows.pixel_rows(images, backbone.side, backbone.cache, "shaken copies")
+            return tower.features(pixels, "shaken copies", backbone.cache)
+
+        found = scenes.group(features, backbone.widths, self._images[role], read, self.seed)
+        self.reader.release()
+        return found
+
+    def observe(self, tower: Tower | None = None, grouped: np.ndarray | None = None) -> Observations:
+        """Both domains through the tower's own trunk, or else the frozen one. The target's labels are left out.
+
+        `grouped` holds the target's scenes, if they are known already.
+        """
         problem, backbone, tuned = self.problem, self.reader.backbone, tower and tower.trunk
         # Fine-tuning moves the features away from the names, which then serve only for want of a source.
         embedded = None if tuned and problem.sources else self._names()
@@ -67,22 +85,20 @@ class Arrays:
             found = {role: tower.features(pixels, role, backbone.cache) for role, pixels in self.pixels.items()}
         else:
             found = {role: self._features(role) for role, images in self._images.items() if images}
-            self.reader.release()
         target = found["target"]
         source, labels, domains = found.get("source", target[:0]), problem.source.labels, problem.source.domains
         if self.parent:
             examples = self.parent.examples
             source, labels, domains = examples.features, examples.labels, examples.domains
-        widths = backbone.widths
         return Observations(
             source=source,
             labels=labels,
             target=target,
-            widths=widths,
+            widths=backbone.widths,
             classes=self.parent.classes if self.parent else len(problem.classes.names),
             source_domains=domains,
             target_domains=problem.target.domains,
-            scenes=np.arange(len(target)),
+            scenes=self.scenes("target", target, tower) if grouped is None else grouped,
             names=embedded,
             blanks=found["blank frames"],
         )
