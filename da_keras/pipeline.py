@@ -109,9 +109,11 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
         return Base(tower, seen, posterior or setup.infer(seen), baseline, name, dict(setup.trainer.histories))
 
 
-def recall(problem: Problem, setup: Setup, tower: Tower, baseline: np.ndarray, name: str) -> Base:
+def recall(
+    problem: Problem, setup: Setup, tower: Tower, baseline: np.ndarray, name: str, parent: Parent | None = None
+) -> Base:
     """The base of a tower that was stored without its features. Nothing is trained."""
-    seen = setup.arrays(problem).observe(tower)
+    seen = setup.arrays(problem, parent).observe(tower)
     return Base(tower.on_layers(sum(seen.widths)), seen, setup.infer(seen), baseline, name, {})
 
 
