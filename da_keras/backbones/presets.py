@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from da_keras.backbones import alexnet, mobilenet, resnet, small_cnn, vgg, weights
+from da_keras.backbones import alexnet, mobilenet, mobilenet_v4, resnet, small_cnn, vgg, weights
 from da_keras.backbones.text import TOKENIZER, TextTower
 from da_keras.backbones.transformer import TANH_GELU, Transformer
 from da_keras.backbones.weights import HubFile, LocalFile, WebFile
@@ -146,6 +146,18 @@ PRESETS: dict[str, Preset] = {
         "Apache-2.0",
         unused=("classifier.", "num_batches_tracked"),
         layers=("blocks-1-1", "blocks-2-2", "blocks-4-2", "blocks-5-2"),
+    ),
+    "mobilenet_v4": Preset(
+        mobilenet_v4.build,
+        mobilenet.convert,
+        HubFile(
+            "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+            "331fb803779522b685cf942e15f914fb6741c1eb",
+            "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4",
+        ),
+        "Apache-2.0",
+        unused=("classifier.", "num_batches_tracked"),
+        layers=("blocks-1-1-conv-relu", "blocks-2-2", "blocks-2-5", "blocks-3-2", "blocks-4-0-conv-relu"),
     ),
     "vgg16": Preset(
         vgg.build,

@@ -1,0 +1,159 @@
+"""Distils an adapted classifier into a small network.
+
+The student sees augmented target images. It learns the teacher's probabilities for the plain ones (Hinton et al.,
+2015) and the teacher's features of them (Romero et al., 2015), which say much more about each image. A linear head
+is first solved in closed form, and then trained together with the last blocks (Kumar et al., 2022).
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+
+from da_keras import adaptation
+from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.copying import all_layers
+from da_keras.backbones.seeding import seeded
+from da_keras.data import probes, rows
+from da_keras.data.augmentation import Augmentation
+from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_LABEL, Problem
+from da_keras.data.sampling import sample
+from da_keras.fitted import Outcome
+from da_keras.progress import bar
+from da_keras.training.tower import Tower
+
+_MAX_HELD_OUT = 200
+_MAX_IMAGES = 4000
+_VIEWS = 4
+_TRAINED_SHARE = 1 / 3
+_COMPONENTS = 64
+_RIDGE = 0.3
+_LOGIT_SCALE = 10.0
+_EPOCHS = 3
+_BATCH = 32
+_RATE = 3e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Student:
+    """Attributes:
+    probabilities: its own, for each row of the target.
+    agreement: with the teacher, in percent, on the `held_out` target images, from whose scenes it did not learn.
+    """
+
+    tower: Tower
+    decision: adaptation.Decision
+    probabilities: np.ndarray
+    agreement: float | None
+    held_out: int
+
+
+def _split(trunk: keras.Model) -> tuple[keras.Model, keras.Model]:
+    """The trunk as its frozen front, and a tail of all that depends on the layers to train. They share its weights."""
+    for layer in all_layers(trunk):
+        layer.trainable = not isinstance(layer, layers.BatchNormalization)
+    weighted = [layer for layer in trunk.layers if layer.trainable_weights]
+    trained, after, crossing = weighted[-max(1, int(_TRAINED_SHARE * len(weighted))) :], set(), {}
+    for op in trunk.operations:
+        inputs = keras.tree.flatten(op.input)
+        if op in trained or any(id(x) in after for x in inputs):
+            crossing |= {id(x): x for x in inputs if id(x) not in after}
+            after |= set(map(id, keras.tree.flatten(op.output)))
+    cut = list(crossing.values())
+    return keras.Model(trunk.inputs[0], cut), keras.Model(cut, trunk.outputs[0])
+
+
+def _held_out(teacher: Outcome, seed: int) -> np.ndarray:
+    """The rows of a tenth of the scenes that have no label."""
+    free = np.setdiff1d(teacher.scenes, teacher.scenes[teacher.posterior.given != NO_LABEL])
+    return np.flatnonzero(np.isin(teacher.scenes, free[sample(len(free), min(len(free) // 10, _MAX_HELD_OUT), seed)]))
+
+
+def _views(front: keras.Model, pixels: np.ndarray, backbone: Backbone, seed: int) -> Iterator[np.ndarray]:
+    """The front's outputs, end to end: for the plain images, and then for each round of augmented ones."""
+    forward = tf.function(front, autograph=False, reduce_retracing=True)
+    augmentation = Augmentation(backbone.size, scales=(0.85, 1.3), colour=0.2)
+    for view in range(_VIEWS):
+        for start in range(0, len(pixels), _BATCH):
+            batch = np.asarray(pixels[start : start + _BATCH])
+            batch = augmentation.vary(batch, seed, view, start) if view else batch
+            parts = keras.tree.flatten(forward(batch.astype(np.float32)))
+            yield from np.hstack([np.reshape(part, (len(batch), -1)) for part in parts])
+
+
+def _linear(x: keras.KerasTensor, ridge: Ridge, name: str) -> keras.KerasTensor:
+    layer = layers.Dense(len(ridge.intercept_), kernel_initializer="zeros", name=name)
+    y = layer(x)
+    layer.set_weights([np.atleast_2d(ridge.coef_).T, ridge.intercept_])
+    return y
+
+
+def _train(backbone: Backbone, pixels: np.ndarray, answers: np.ndarray, components: np.ndarray, seed: int) -> Tower:
+    trunk = backbone.new_trunk()
+    front, tail = _split(trunk)
+    count = _VIEWS * len(pixels)
+    views = rows.stack(bar(_views(front, pixels, backbone, seed), "Augmenting", count), count, backbone.cache)
+    answers, components = np.tile(answers, (_VIEWS, 1)), np.tile(components, (_VIEWS, 1))
+    shapes = [x.shape[1:] for x in tail.inputs]
+    joined = keras.Input(views.shape[1:])
+    parts = keras.ops.split(joined, np.cumsum(list(map(np.prod, shapes)))[:-1].tolist(), axis=1)
+    back = keras.Model(joined, tail([layers.Reshape(s)(x) for s, x in zip(shapes, parts, strict=True)]))
+    found = back.predict(views, _BATCH, verbose=0)
+    mean, deviation = found.mean(axis=0), found.std(axis=0)
+    scale = 1 / (deviation + deviation.mean() + 1e-12)
+    scale /= np.linalg.norm(scale * deviation) or 1
+    features = keras.Input(mean.shape)
+    fc7 = layers.Rescaling(scale.tolist(), (-scale * mean).tolist(), name="centre")(features)
+    found = (found - mean) * scale
+    fc8 = _linear(fc7, Ridge(_RIDGE).fit(found, _LOGIT_SCALE * answers), "fc8")
+    hints = _linear(fc7, Ridge(_RIDGE).fit(found, components), "hints")
+    model = keras.Model(joined, keras.Model(features, [fc8, hints])(back(joined)))
+    steps = -(-_EPOCHS * count // _BATCH)
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(_RATE, steps))
+    model.compile(optimizer, [keras.losses.CategoricalCrossentropy(from_logits=True), "mse"], jit_compile=False)
+    order = np.random.default_rng(seed).permutation(steps * _BATCH) % count
+    for batch in bar(order.reshape(steps, _BATCH), "Training the student", steps, "step"):
+        model.train_on_batch(views[batch], [answers[batch], components[batch]])
+    return Tower(keras.Model(features, {"fc7": fc7, "fc8": fc8}, name="head"), trunk)
+
+
+def distil(backbone: Backbone, problem: Problem, teacher: Outcome, seed: int = 0) -> Student:
+    """`backbone` is the student's."""
+
+    def pixels(images: Sequence[Entry], role: str) -> np.ndarray:
+        return rows.pixel_rows(images, backbone.size, backbone.cache, role)
+
+    held_out, target = _held_out(teacher, seed), pixels(problem.target.images, "target")
+    taught = np.setdiff1d(np.arange(len(target)), held_out)
+    taught = taught[sample(len(taught), _MAX_IMAGES, seed)]
+    answers = teacher.probabilities[taught, : teacher.posterior.classes]
+    pooled = teacher.seen.target[taught, : teacher.seen.widths[0]]
+    components = PCA(min(_COMPONENTS, *pooled.shape), random_state=seed).fit_transform(pooled)
+    with seeded(seed):
+        tower = _train(backbone, target[taught], answers, components / (components.std() or 1), seed)
+    features = tower.features(target, "target", backbone.cache)
+    some = sample(len(problem.source.images), _MAX_IMAGES, seed)
+    source = features[:0]
+    if len(some):
+        source = tower.features(pixels([problem.source.images[i] for i in some], "source"), "source", backbone.cache)
+    seen = dataclasses.replace(
+        teacher.seen,
+        source=source,
+        labels=problem.source.labels[some],
+        source_domains=problem.source.domains[some],
+        target=features,
+        widths=backbone.widths,
+        names=None,
+        blanks=tower.features(pixels(probes.blanks(), "blank frames"), "blank frames", backbone.cache),
+    )
+    logits = tower.outputs(features)
+    decision = adaptation.decide(teacher.posterior, seen, logits, teacher.unknown, seed=seed)
+    probabilities = decision.probabilities(features, logits)
+    same = probabilities[held_out].argmax(axis=1) == teacher.probabilities[held_out].argmax(axis=1)
+    return Student(tower, decision, probabilities, 100 * float(same.mean()) if len(same) else None, len(same))
