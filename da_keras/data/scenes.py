@@ -4,31 +4,31 @@ A scene is a largest cluster of the features' average-linkage tree that passes t
 look-alikes that another stops.
 
 1. It stands apart: the next cluster is `_GAP` times as far as its own halves are from each other.
-2. It is small: those halves are no further apart than a shaken camera moves an image in this trunk's features.
-3. Its pictures show the same things in about the same places.
+2. Pictures from the two halves share their fine detail.
+3. It is small: the halves are no further apart than a shaken camera moves an image in this trunk's features. The
+   more of the images it holds, the less there is to stand apart from, so that limit shrinks to a half.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from PIL import Image
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from da_keras.data import registration
 from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
 
-_GAP = 1.5
-# A shaken camera: the largest shift as a share of the side, and the largest relative change of exposure.
-_SHAKE = 0.08
-# In grey levels.
+_GAP = 1.2
+_MIN_AGREEMENT = 0.7
+# A shaken camera: its shift as a share of the side and its relative change of exposure; its noise in grey levels.
+_SHAKE = 0.1
 _NOISE = 4.0
-_MIN_CORRELATION = 0.5
 
 # These bound the work.
 _PROBES = 8
-_THUMBNAIL = 32
+_PAIRS = 3
 _SKETCH = 1024
 _BLOCK = 2000
 
@@ -52,25 +52,11 @@ def _sketcher(features: np.ndarray, widths: Sequence[int], seed: int) -> Callabl
 
 
 def _shaken(entry: Entry, rng: np.random.Generator) -> Entry:
-    pixels = entry.pixels(_THUMBNAIL)
+    pixels = entry.pixels(registration.SIDE)
     rows, columns = (int(_SHAKE * side) for side in pixels.shape[:2])
     pixels = pixels[rows:, : pixels.shape[1] - columns] * (1 + _SHAKE * rng.choice((-1, 1)))
     noisy = pixels + rng.normal(0, _NOISE, pixels.shape)
     return Entry.of_pixels(f"a shaken copy of {entry.name}", noisy.clip(0, 255).astype(np.uint8))
-
-
-def _thumbnail(entry: Entry) -> np.ndarray:
-    grey = Image.fromarray(entry.pixels(_THUMBNAIL)).convert("F")
-    return np.asarray(grey.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR))
-
-
-def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    """Of two thumbnails at their best shift. Two that vary by under a grey level agree."""
-    margin = round(_SHAKE * _THUMBNAIL)
-    inner = a[margin:-margin, margin:-margin]
-    shifted = np.lib.stride_tricks.sliding_window_view(b, inner.shape).reshape(-1, inner.size)
-    covariances = shifted @ (inner - inner.mean()).ravel() / inner.size
-    return float(np.max((covariances + 1) / np.sqrt((inner.var() + 1) * (shifted.var(axis=1) + 1))))
 
 
 def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -85,22 +71,38 @@ def _blocks(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> I
         yield from _blocks(points, half, rng)
 
 
-def _clusters(points: np.ndarray, accept: Callable[[list[int], float], bool]) -> Iterator[list[int]]:
-    """The largest clusters that stand apart, of those that `accept(members, height)`."""
-    if len(points) < 2:
+def _links(node: hierarchy.ClusterNode, distances: np.ndarray, shown: np.ndarray) -> list[tuple[int, int]]:
+    """A few rows of one half, each with its nearest in the other, at the first split of the rows that are `shown`."""
+    while not node.is_leaf():
+        left, right = ([row for row in half.pre_order() if shown[row]] for half in (node.left, node.right))
+        if left and right:
+            few, many = sorted((left, right), key=len)
+            return [(row, many[distances[row, many].argmin()]) for row in few[:: -(-len(few) // _PAIRS)]]
+        node = node.left if left else node.right
+    return []
+
+
+def _clusters(
+    points: np.ndarray, rows: np.ndarray, shown: int, agree: Callable[[int, int], float], radius: Callable[[], float]
+) -> Iterator[np.ndarray]:
+    """The scenes of several images among these rows. Those below `shown` have pictures to `agree`."""
+    if len(rows) < 2:
         return
-    centred = (points - points.mean(axis=0)).astype(np.float64)
+    centred = (points[rows] - points[rows].mean(axis=0)).astype(np.float64)
     gram = centred @ centred.T
-    squares = squareform(gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, checks=False)
-    pending = [(hierarchy.to_tree(hierarchy.linkage(np.sqrt(squares.clip(0)), "average")), np.inf)]
+    distances = np.sqrt((gram.diagonal()[:, None] + gram.diagonal() - 2 * gram).clip(0))
+    pending = [(hierarchy.to_tree(hierarchy.linkage(squareform(distances, checks=False), "average")), np.inf)]
     while pending:
         node, outside = pending.pop()
         if node.is_leaf():
             continue
-        if _GAP * node.dist <= outside and accept(members := node.pre_order(), node.dist):
-            yield members
-        else:
-            pending += [(node.left, node.dist), (node.right, node.dist)]
+        if _GAP * node.dist <= outside and (members := rows[node.pre_order()]).min() < shown:
+            agreements = [agree(rows[i], rows[j]) for i, j in _links(node, distances, rows < shown)]
+            shrink = 1 - node.count / len(rows) / 2
+            if np.mean(agreements or 1) >= _MIN_AGREEMENT and node.dist <= shrink * radius():
+                yield members
+                continue
+        pending += [(node.left, node.dist), (node.right, node.dist)]
 
 
 def group(
@@ -117,7 +119,7 @@ def group(
         return np.arange(len(features))
     rng, sketch = np.random.default_rng(seed), _sketcher(features, widths, seed)
     points = sketch(features)
-    thumbnail = functools.cache(lambda row: _thumbnail(images[row]))
+    thumbnail = functools.lru_cache(_BLOCK)(lambda row: registration.thumbnail(images[row].pixels(registration.SIDE)))
 
     @functools.cache
     def radius() -> float:
@@ -126,20 +128,16 @@ def group(
         copies = [_shaken(images[row], np.random.default_rng([seed, i])) for i, row in enumerate(rows)]
         return float(np.median(np.linalg.norm(sketch(read(copies)) - points[rows], axis=1)))
 
-    def is_scene(block: np.ndarray, members: list[int], height: float) -> bool:
-        # Members come in the tree's order, so the first and the last are of different halves.
-        shown = [row for row in block[members] if row < len(images)]
-        others = {shown[len(shown) * third // 3 - 1] for third in (2, 3)} if len(shown) > 1 else ()
-        alike = all(_correlation(thumbnail(shown[0]), thumbnail(row)) >= _MIN_CORRELATION for row in others)
-        return alike and height <= radius()
+    def agree(a: int, b: int) -> float:
+        return registration.agreement(thumbnail(a), thumbnail(b))
 
     scenes = np.arange(len(features))
     # A scene that a border between blocks has cut is joined in a later round, by its parts' first rows.
     for _ in range(1 if len(features) <= _BLOCK else 3):
         first = np.arange(len(features))
         for block in _blocks(points, np.unique(scenes), rng):
-            for members in _clusters(points[block], functools.partial(is_scene, block)):
-                first[block[members]] = block[members].min()
+            for members in _clusters(points, block, len(images), agree, radius):
+                first[members] = members.min()
         scenes = first[scenes]
     return np.unique(scenes, return_inverse=True)[1]
 

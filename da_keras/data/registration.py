@@ -1,0 +1,42 @@
+"""Whether two pictures show the very same thing, and not just things that look alike."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+SIDE = 64
+# The points that are compared leave a margin for the shift.
+_POINTS = np.mgrid[6 : SIDE - 6, 6 : SIDE - 6]
+_AFFINE = np.stack([*(_POINTS / SIDE - 0.5), np.ones(_POINTS.shape[1:])])
+# Detail of this many grey levels counts in full. Fainter detail is mostly noise.
+_FAINT = 0.25
+
+
+def thumbnail(pixels: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).convert("F").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+
+
+def _aligned(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    """`moving` at `_POINTS`, under the affine warp that fits it to `fixed` (Lucas and Kanade, 1981), coarse to fine."""
+    warp, points, basis = np.zeros((2, 3)), _POINTS[:, ::2, ::2].reshape(2, -1), _AFFINE[:, ::2, ::2].reshape(3, -1)
+    for blur in (4, 2, 1):
+        a, b = ndimage.gaussian_filter(fixed, blur), ndimage.gaussian_filter(moving, blur)
+        # The unknowns are a step of the warp, and the exposure's gain and offset.
+        terms = np.vstack([*(slope[*points] * basis for slope in np.gradient(a)), a[*points], basis[2]])
+        solver = np.linalg.solve(terms @ terms.T + np.eye(len(terms)), terms)
+        for _ in range(4):
+            warp -= (solver @ ndimage.map_coordinates(b, points + warp @ basis, order=1, mode="nearest"))[:6].reshape(
+                2, 3
+            )
+    return ndimage.map_coordinates(moving, _POINTS + np.tensordot(warp, _AFFINE, 1), order=1, mode="nearest")
+
+
+def _detail(picture: np.ndarray) -> np.ndarray:
+    """The mixed derivative ignores straight edges, which all parts of a kind share. Clipping makes all places equal."""
+    return np.tanh(np.diff(np.diff(ndimage.gaussian_filter(picture, 0.8), axis=0), axis=1) / _FAINT).ravel()
+
+
+def agreement(a: np.ndarray, b: np.ndarray) -> float:
+    """The correlation of two thumbnails' fine detail, once they are aligned. Two blank frames agree."""
+    x, y, floor = _detail(a[*_POINTS]), _detail(_aligned(a, b)), _FAINT**2
+    return float((np.mean(x * y) + floor) / np.sqrt((np.mean(x * x) + floor) * (np.mean(y * y) + floor)))
