@@ -1,28 +1,51 @@
 """The log, progress bars, and ordered work on every core."""
 
 import collections
+import contextlib
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
-
-from tqdm import tqdm
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 log = logging.getLogger("da_keras")
 
+_PATIENCE = 2
+_FILE_INTERVAL = 15
+
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def bar(items: Iterable[T], description: str, total: int, unit: str = "image", **options: Any) -> Iterable[T]:
     """A bar with the time left, shown when the log is. It is redrawn rarely when the screen is a file."""
-    interval = 0.2 if sys.stderr.isatty() else 15
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else _FILE_INTERVAL
     shown = log.isEnabledFor(logging.INFO) and total > 0
     return tqdm(items, description, total, unit=unit, mininterval=interval, disable=not shown, **options)
+
+
+@contextlib.contextmanager
+def waiting(description: str) -> Iterator[None]:
+    """Shows a running clock for a step that has nothing to count, once it has taken two seconds."""
+    done = threading.Event()
+
+    def tick() -> None:
+        if not done.wait(_PATIENCE):
+            clock = bar(iter(lambda: done.wait(0.5), True), description, sys.maxsize, bar_format="{desc} [{elapsed}]")
+            collections.deque(clock, maxlen=0)
+
+    (thread := threading.Thread(target=tick, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def threaded(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:

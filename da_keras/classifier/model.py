@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import zipfile
 from collections.abc import Sequence
@@ -9,18 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
 from da_keras import files
+from da_keras.backbones import description
 from da_keras.backbones.backbone import Backbone
+from da_keras.backbones.layers import widths
+from da_keras.backbones.seeding import seeded
 from da_keras.classifier import rule
-from da_keras.classifier.metadata import FORMAT_VERSION, METADATA, check_format
+from da_keras.classifier.metadata import FORMAT_VERSION, ID_LENGTH, METADATA, read
+from da_keras.classifier.review import Review
 from da_keras.classifier.runtime import Predictions, Runtime
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry, shared_ranges
 from da_keras.data.unknown import output_names
 from da_keras.errors import UserError, brief
+from da_keras.progress import waiting
 from da_keras.selection.decision import Decision
 from da_keras.training.tower import Tower
 
@@ -37,6 +44,15 @@ class Classifier:
         return self.metadata["class_names"]
 
     @property
+    def model_id(self) -> str:
+        """A hash of all that decides an answer."""
+        return self.metadata["model_id"]
+
+    @property
+    def review(self) -> Review | None:
+        return self.runtime.review
+
+    @property
     def side(self) -> int:
         """The side of the square to which images are first resized."""
         return self.metadata["side"]
@@ -46,11 +62,46 @@ class Classifier:
         """Everything after the resizing."""
         return self.model.get_layer("network")
 
+    @property
+    def trunk(self) -> keras.Model:
+        return self.network.get_layer("trunk")
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the layers whose features the trunk gives end to end."""
+        return widths(self.trunk)
+
+    @functools.cached_property
+    def trunk_id(self) -> str:
+        """A hash of all that decides the features of a picture."""
+        return self.metadata.get("trunk_id") or files.fingerprint([_digest(self.trunk), self.side])
+
+    @functools.cached_property
+    def _halves(self) -> tuple[keras.Model, keras.Model]:
+        results = {}
+
+        def call(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
+            results[layer.name] = layer(*args, **kwargs)
+            return results[layer.name]
+
+        twin = keras.models.clone_model(self.network, clone_function=lambda layer: layer, call_function=call)
+        return keras.Model(twin.inputs[0], results["trunk"]), keras.Model(results["trunk"], twin.outputs[0])
+
+    @property
+    def body(self) -> keras.Model:
+        """From resized images to the trunk's features."""
+        return self._halves[0]
+
+    @property
+    def head(self) -> keras.Model:
+        """From the trunk's features to the probabilities."""
+        return self._halves[1]
+
     @functools.cached_property
     def runtime(self) -> Runtime:
         model, signature = self.model, [tf.TensorSpec((None, None, None, 3), tf.uint8)]
         forward = tf.function(lambda x: model(x, training=False), input_signature=signature, autograph=False)
-        return Runtime(self.metadata, lambda images: forward(images).numpy())
+        return Runtime(self.metadata, lambda images: forward(images).numpy(), classifier=self)
 
     def predict(self, images: Any) -> Predictions:
         """What `python -m da_keras.predict` gives, for one or many paths, arrays or PIL images.
@@ -60,35 +111,69 @@ class Classifier:
         """
         return self.runtime.predict(images)
 
-    def save(self, path: Path) -> None:
-        with files.atomic(path) as temporary:
+    def save(self, path: str | Path) -> None:
+        if Path(path).suffix != ".keras":
+            raise UserError(f"{path} must end in .keras.")
+        with waiting("Saving the model"), files.atomic(Path(path).expanduser()) as temporary:
             self.model.save(temporary)
             with zipfile.ZipFile(temporary, "a") as archive:
                 archive.writestr(METADATA, json.dumps(self.metadata))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Classifier, (self.model, self.metadata)
+
+
+def _digest(model: keras.Model) -> str:
+    content = hashlib.sha256(description.of_model(model).encode())
+    for weight in model.weights:
+        content.update(np.ascontiguousarray(weight.numpy()))
+    return content.hexdigest()
+
 
 def assemble(
-    tower: Tower, decision: Decision, backbone: Backbone, classes: Classes, target: Sequence[Entry] = ()
+    tower: Tower,
+    decision: Decision,
+    backbone: Backbone,
+    classes: Classes,
+    target: Sequence[Entry] = (),
+    review: Review | None = None,
+    rounded: bool = False,
 ) -> Classifier:
-    """`target` holds the checked target images, whose range of values the classifier keeps."""
-    resized = keras.Input((backbone.side, backbone.side, 3))
-    features = (tower.trunk or backbone.frozen_trunk)(layers.Cropping2D(backbone.margin)(resized))
+    """Joins what was fitted into one model.
+
+    Args:
+        target: the checked target images, whose range of values the classifier keeps.
+        review: the rule that keeps its promises, if it makes any.
+        rounded: whether the run read its features in less than float32, as its commands then do too.
+    """
+    resized, trunk = keras.Input((backbone.side, backbone.side, 3)), tower.trunk or backbone.frozen_trunk
+    features = trunk(layers.Cropping2D(backbone.margin)(resized))
     network = keras.Model(resized, rule.probabilities(decision, features, tower.head(features)["fc8"]), name="network")
     images = keras.Input((None, None, 3), dtype="uint8", name="images")
     resize = layers.Resizing(backbone.side, backbone.side, antialias=True)
-    metadata = {
-        "format_version": FORMAT_VERSION,
+    model = keras.Model(images, network(resize(images)), name="classifier")
+    deciding = {
         "class_names": output_names(classes.names, network.output_shape[-1]),
-        "class_count": len(classes.names),
         "unknown_column": decision.unknown,
-        "class_numbers": dict(classes.numbers),
+        "review": review and review.to_json(),
         "side": backbone.side,
         "crop": backbone.size,
         "pixel_ranges": shared_ranges(target),
         "camera_ranges": [list(levels) for levels in sorted({entry.range for entry in target if entry.range})],
-        "backbone": {"name": backbone.name, "weights": backbone.weights_id, "licence": backbone.licence()},
     }
-    return Classifier(keras.Model(images, network(resize(images)), name="classifier"), metadata)
+    parts = Classifier(model, deciding)
+    published = not tower.trunk and backbone.has_pinned_weights
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "model_id": files.fingerprint([deciding, parts.trunk_id, _digest(parts.head)])[:ID_LENGTH],
+        "trunk_id": parts.trunk_id,
+        **deciding,
+        "class_count": len(classes.names),
+        "class_numbers": dict(classes.numbers),
+        "backbone": {"name": backbone.name, "weights": backbone.weights_id, "licence": backbone.licence()},
+        "features": {"recipe": files.fingerprint(backbone.recipe()), "rounded": rounded} if published else None,
+    }
+    return Classifier(model, metadata)
 
 
 def load_classifier(path: str | Path) -> Classifier:
@@ -96,14 +181,11 @@ def load_classifier(path: str | Path) -> Classifier:
     path = Path(path) / "model.keras" if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise UserError(f"{path} does not exist. If its run is unfinished, repeat the train command.")
+    metadata = read(path)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with waiting("Loading the model"), zipfile.ZipFile(path) as archive, seeded(0):
             if damaged := archive.testzip():
                 raise ValueError(f"{damaged} fails its checksum")
-            metadata = json.loads(archive.read(METADATA))
-        check_format(metadata, path)
-        return Classifier(keras.saving.load_model(path, compile=False, safe_mode=True), metadata)
+            return Classifier(keras.saving.load_model(path, compile=False, safe_mode=True), metadata)
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
-        if isinstance(error, UserError):
-            raise
         raise UserError(f"{path} is damaged, or is not a da_keras classifier: {brief(error)}") from error

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from da_keras.classifier.metadata import pixel_ranges
+from da_keras.classifier.review import Review
 from da_keras.data import collection
 from da_keras.data.classes import Classes
 from da_keras.data.decode import depth
@@ -18,6 +19,9 @@ from da_keras.data.unknown import known
 from da_keras.errors import UserError
 from da_keras.progress import threaded
 
+if TYPE_CHECKING:
+    from da_keras.classifier.model import Classifier
+
 _MAX_BATCH = 16
 _MAX_BATCH_BYTES = 2**25
 
@@ -26,12 +30,16 @@ Outputs = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """A row per image. `probabilities` has a column for each of the classifier's `class_names`."""
+    """A row per image. `probabilities` has a column for each of the classifier's `class_names`.
+
+    `review` is true where a person should answer, and so nowhere if the model makes no promise.
+    """
 
     labels: list[str]
     confidence: np.ndarray
     known: np.ndarray
     probabilities: np.ndarray
+    review: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +47,23 @@ class Runtime:
     """`probabilities` maps uint8 `[N, H, W, 3]` to `[N, columns]`.
 
     An export also has `outputs`, which gives all its outputs by name, and a SavedModel has `from_bytes`.
+    A Keras model has its `classifier`.
     """
 
     metadata: dict[str, Any]
     probabilities: Callable[[np.ndarray], np.ndarray]
     outputs: Callable[[np.ndarray], Outputs] | None = None
     from_bytes: Callable[[list[bytes]], Outputs] | None = None
+    classifier: "Classifier | None" = None
+
+    @property
+    def model_id(self) -> str:
+        return self.metadata["model_id"]
+
+    @functools.cached_property
+    def review(self) -> Review | None:
+        """The rule that sets answers aside, if the model makes a promise."""
+        return Review.from_json(self.metadata["review"]) if self.metadata.get("review") else None
 
     @property
     def names(self) -> list[str]:
@@ -72,7 +91,8 @@ class Runtime:
             if isinstance(result, UnreadableImage):
                 raise UserError(f"Cannot read {entry.name}: {result}.")
             rows[i] = result
-        return Predictions([self.names[i] for i in rows.argmax(1)], rows.max(1), known(rows, self.unknown), rows)
+        labels, review = [self.names[i] for i in rows.argmax(1)], self.review or Review()
+        return Predictions(labels, rows.max(1), known(rows, self.unknown), rows, review(rows))
 
     def pictures(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, np.ndarray | UnreadableImage]]:
         """Each entry in turn with the pixels that training would see, or with why it has none."""

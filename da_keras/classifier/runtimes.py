@@ -1,23 +1,18 @@
-"""Opens any of our model formats in its own runtime, behind one interface."""
+"""Opens any of our model formats in its own runtime, and imports no other."""
 
 import functools
 import json
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
+from PIL import Image
 
-from da_keras.classifier.metadata import METADATA, check_format
-from da_keras.classifier.model import load_classifier
+from da_keras.classifier.metadata import METADATA, identified, read
 from da_keras.classifier.runtime import Outputs, Runtime
-from da_keras.data.rows import resize
 from da_keras.errors import UserError, brief
-from da_keras.features import onnx_graph
-from da_keras.progress import CORES, some
+from da_keras.progress import CORES, some, waiting
 
 BYTES_SIGNATURE = "serving_default"
 PIXELS_SIGNATURE = "serving_pixels"
@@ -25,6 +20,8 @@ PIXELS_SIGNATURE = "serving_pixels"
 
 def _unservable_nodes(folder: Path) -> list[str]:
     """Nodes that need XLA, which TF Serving disables, or that call Python or touch files other than the weights."""
+    from tensorflow.core.protobuf import saved_model_pb2
+
     proto = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     found = []
     for graph in (meta.graph_def for meta in proto.meta_graphs):
@@ -41,8 +38,24 @@ def _exported(
     return Runtime(metadata, lambda images: outputs(images)["probabilities"], outputs, from_bytes)
 
 
+def _one_at_a_time(metadata: dict[str, Any], run: Callable[[np.ndarray], Outputs]) -> Runtime:
+    """For a model that takes one resized image, as float32 `[1, 3, side, side]` here."""
+
+    def resized(image: np.ndarray) -> np.ndarray:
+        planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
+        return np.array([[plane.resize((metadata["side"],) * 2, Image.Resampling.BILINEAR) for plane in planes]])
+
+    def outputs(images: np.ndarray) -> Outputs:
+        rows = [run(resized(image)) for image in images]
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+    return _exported(metadata, outputs)
+
+
 def _from_saved_model(folder: Path) -> Runtime:
-    metadata = json.loads((folder / "assets.extra" / METADATA).read_text(encoding="utf-8"))
+    import tensorflow as tf
+
+    metadata = identified(json.loads((folder / "assets.extra" / METADATA).read_text(encoding="utf-8")), folder)
     if nodes := _unservable_nodes(folder):
         raise UserError(f"The SavedModel has nodes that a classifier for TF Serving must not have: {some(nodes, 3)}.")
     loaded = tf.saved_model.load(str(folder))
@@ -53,25 +66,28 @@ def _from_saved_model(folder: Path) -> Runtime:
     return _exported(metadata, functools.partial(call, PIXELS_SIGNATURE), functools.partial(call, BYTES_SIGNATURE))
 
 
+def onnx_session(model: Path | bytes) -> tuple[Any, Callable[[np.ndarray], Outputs]]:
+    """A session, and a function from its one input to its outputs by name."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    (given,), names = session.get_inputs(), [output.name for output in session.get_outputs()]
+    return session, lambda value: dict(zip(names, session.run(None, {given.name: value}), strict=True))
+
+
 def _from_onnx(path: Path) -> Runtime:
-    session = onnx_graph.open_session(path)
-    metadata = json.loads(session.get_modelmeta().custom_metadata_map[METADATA])
-    names = [output.name for output in session.get_outputs()]
-    return _exported(metadata, lambda images: dict(zip(names, session.run(None, {"images": images}), strict=True)))
+    session, run = onnx_session(path)
+    metadata = identified(json.loads(session.get_modelmeta().custom_metadata_map[METADATA]), path)
+    return (_exported if session.get_inputs()[0].type == "tensor(uint8)" else _one_at_a_time)(metadata, run)
 
 
 def _from_tflite(path: Path) -> Runtime:
     from ai_edge_litert.interpreter import Interpreter
 
-    with zipfile.ZipFile(path) as archive:
-        metadata = json.loads(archive.read(METADATA))
-    run = Interpreter(str(path), num_threads=CORES).get_signature_runner()
-
-    def outputs(images: np.ndarray) -> Outputs:
-        rows = [run(images=resize(image, metadata["side"])[None]) for image in images]
-        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-
-    return _exported(metadata, outputs)
+    metadata, run = read(path), Interpreter(str(path), num_threads=CORES).get_signature_runner()
+    return _one_at_a_time(metadata, lambda planes: run(images=planes.transpose(0, 2, 3, 1)))
 
 
 def versions(base: Path) -> list[Path]:
@@ -79,17 +95,23 @@ def versions(base: Path) -> list[Path]:
     return sorted((path for path in base.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
 
+def needs_tensorflow(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".keras"
+
+
 def open_model(path: Path) -> Runtime:
     """Opens a run directory, a `.keras`, `.onnx` or `.tflite` file, or a SavedModel: in a base folder, the newest."""
     if not path.exists():
         raise UserError(f"--model: {path} does not exist.")
     if path.suffix == ".keras" or (path / "run.json").exists() or (path / "model.keras").exists():
+        from da_keras.classifier.model import load_classifier
+
         return load_classifier(path).runtime
     try:
-        if path.is_dir():
-            runtime = _from_saved_model((versions(path) or [path])[-1])
-        else:
-            runtime = _from_tflite(path) if path.suffix == ".tflite" else _from_onnx(path)
+        with waiting("Loading the model"):
+            if path.is_dir():
+                return _from_saved_model((versions(path) or [path])[-1])
+            return _from_tflite(path) if path.suffix == ".tflite" else _from_onnx(path)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # Each runtime and parser has exception types of its own.
@@ -97,5 +119,3 @@ def open_model(path: Path) -> Runtime:
             f"{path} is damaged, or is not a run directory, .keras file, SavedModel, ONNX or LiteRT file from da_keras "
             f"({type(error).__name__}: {brief(error)})."
         ) from error
-    check_format(runtime.metadata, path)
-    return runtime

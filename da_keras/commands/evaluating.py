@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from da_keras import files
-from da_keras.classifier import runtimes
-from da_keras.commands.inference import _classify
+from da_keras.classifier import observation, runtimes
 from da_keras.data import collection, reading
 from da_keras.data.entry import Entry
 from da_keras.data.places import Places
@@ -50,7 +49,7 @@ def _relocate(entries: Sequence[Entry], target: StoredTarget, remembered: bool) 
 
 def _answer(runtime: runtimes.Runtime, entries: Sequence[Entry], answers: list[_Answer]) -> list[_Answer]:
     answers, skipped = list(answers), []
-    for entry, result in _classify(runtime, entries):
+    for entry, result, _ in observation.stream(runtime, entries, Places()):
         if isinstance(result, str):
             skipped.append((entry, result))
         else:
