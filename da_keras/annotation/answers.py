@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from da_keras import files
-from da_keras.annotation.imports import read_labels
+from da_keras.annotation import statements
+from da_keras.annotation.log import Log
 from da_keras.commands.intake import Intake
 from da_keras.data.classes import NEW, Classes
 from da_keras.data.entry import Entry
@@ -84,7 +85,11 @@ def gather(directory: RunDirectory, file: str, intake: Intake, seed: int, allow_
     ledger, classes = directory.ledger, intake.classes
 
     def read(path: Path) -> dict[str, str]:
-        return read_labels(path, entries, classes, allow_new) if path.exists() else {}
+        if not path.exists():
+            return {}
+        table = statements.read(path.absolute(), entries)
+        said = statements.resolve(table, table.rows, entries, classes, allow_new, Log())
+        return {each.image.digest: each.label for each in said if each.label}
 
     known = stored = Answers(read(directory.taught), read(directory.checked), frozenset(ledger.get("skipped", ())))
     classes = stored.extended(classes)

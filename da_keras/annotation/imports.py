@@ -1,76 +1,159 @@
-"""Reads the labels that someone gave to some of a target's images, for the model to learn from."""
+"""Takes the labels of `--labels` into the log."""
 
 import collections
+import datetime
 import os
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from da_keras.data.classes import NEW, Classes
+from da_keras import files
+from da_keras.annotation import statements, views
+from da_keras.annotation.log import MEASURE, TEACH, Annotation, Log, Role
+from da_keras.annotation.statements import Statement
+from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
-from da_keras.data.names import is_slip, nearest
-from da_keras.data.readers import finders
-from da_keras.data.readers.lists import image_of, refuse_other_kinds
-from da_keras.data.readers.tables import Row, Table, read_table
+from da_keras.data.names import number
+from da_keras.data.readers.tables import Row, Table
 from da_keras.errors import UserError
+from da_keras.progress import log as screen
+from da_keras.progress import some
+
+# By digest, the label and the confidence that the run's model gives.
+Answers = Mapping[str, tuple[str, float]]
+
+_ROLES: dict[str, Role] = {TEACH: TEACH, MEASURE: MEASURE}
+# A spreadsheet may have rounded a confidence to two places.
+_ROUNDING = 0.0051
 
 
-def _meanings(table: Table, rows: Sequence[Row], classes: Classes, allow_new: bool) -> dict[str | None, str]:
-    """The class of each label as it is written."""
-    counts = collections.Counter(row.label for row in rows)
-    first = {row.label: row for row in reversed(rows)}
-    known, meanings = Classes(tuple(dict.fromkeys((*classes.names, classes.other))), classes.numbers), {}
-    # Of two alike new names, the commoner is taken as meant.
-    for label in sorted(counts, key=lambda label: (not str(label).startswith(NEW), -counts[label], first[label].line)):
-        written = unicodedata.normalize("NFC", str(label))
-        name = written.removeprefix(NEW).strip()
-        meant = known.match(written) or known.match(name) or known.numbered(name)
-        if not meant:
-            slips = [other for other in known.names if is_slip(name, other)]
-            if not (allow_new and name) or (slips and name == written):
-                advice = f" If it is a new class, write {NEW}{name}." if allow_new else ""
-                raise UserError(
-                    f"{table.at(first[label])}: {label!r} is not a class. "
-                    f"The nearest is {nearest(name, slips or known.names)!r}.{advice}"
-                )
-            known, meant = Classes((*known.names, name), known.numbers), name
-        meanings[label] = meant
-    return meanings
+def _corrections(table: Table, said: Sequence[Statement], answers: Answers) -> list[Statement] | None:
+    """The rows in which someone changed the model's answer. `None` if the file does not hold the model's answers."""
+
+    def is_ours(each: Statement) -> bool:
+        label, confidence = answers.get(each.image.digest, ("", 9.0))
+        written = number(cell := each.row.cells.get("confidence", ""))
+        is_typed = each.label != label and cell in ("", "1", "1.0")
+        return is_typed or (written is not None and abs(float(written) - confidence) <= _ROUNDING)
+
+    said, titles = [each for each in said if each.label], table.rows[0].cells.keys() if table.rows else ()
+    changed = [each for each in said if each.label != answers.get(each.image.digest, (None,))[0]]
+    if "confidence" in titles and answers and all(map(is_ours, said)):
+        return changed
+    if "confidence" in titles and "known" in titles:
+        raise UserError(
+            f"{table.file} holds the answers of another model than the run has now, so yours cannot be told from "
+            "them. Keep the rows that you corrected, and only the columns path and label."
+        )
+    names = [row.path for row in table.rows]
+    is_whole = names == sorted(names) and answers.keys() <= {each.image.digest for each in said}
+    if answers and is_whole and "role" not in titles and 2 * len(changed) < len(said):
+        raise UserError(
+            f"{table.file} labels the whole target, mostly as the model does. If it is a corrected predictions.csv, "
+            "keep its confidence column, or only the rows that you corrected. If it was labelled without the model's "
+            f"answers, give the spot check's labels in {views.SPOT_CHECK}, and the others in a file of their own."
+        )
+    return None
 
 
-def read_labels(
-    path: str | os.PathLike[str], images: Sequence[Entry], classes: Classes, allow_new: bool = False
-) -> dict[str, str]:
-    """The label of each image that has one, by its digest: a class, or `unknown`.
+def _taken(log: Log, table: Table) -> dict[tuple[str, str | None], Annotation]:
+    """The rows that an earlier import has stored, by their cells. Repeating them must not undo or move a label."""
+    origin, pairs = str(table.file), {(row.path, row.label) for row in table.rows}
+    imports, asked = collections.defaultdict(dict), {}
+    for entry in log.entries:
+        if entry.kind == "ask":
+            asked[entry.name] = entry
+        elif entry.written:
+            imports[entry.origin, entry.time][entry.written] = entry
+    taken = {}
+    for (source, time), rows in imports.items():
+        is_held = rows.keys() <= pairs and (len(rows) > 1 or source == origin)
+        for cells, entry in rows.items():
+            last, again = log.answers[entry.digest], asked.get(entry.name)
+            # Someone who edits one file may go back to an earlier label, and a name may be asked for anew.
+            is_edited = last is not entry and last.origin == origin
+            is_reused = again is not None and again.time > time and again.digest != entry.digest
+            if cells in pairs and not is_edited and (is_held or (source == origin and not is_reused)):
+                taken[cells] = entry
+    return taken
+
+
+def _time(row: Row) -> datetime.datetime | None:
+    """When the answer was given, as `label.html` notes it."""
+    try:
+        return datetime.datetime.fromisoformat(row.cells["time"]).astimezone() if "role" in row.cells else None
+    except (KeyError, ValueError, OverflowError):
+        return None
+
+
+def _entries(log: Log, table: Table, said: Sequence[Statement], role: Role | None) -> Iterator[Annotation]:
+    passed, origin = views.passed_over(log, said), str(table.file)
+    for row, image, label in said:
+        last, time = log.answers.get(image.digest), _time(row)
+        stated = role or _ROLES.get(row.cells.get("role", ""))
+        if time and last and time <= datetime.datetime.fromisoformat(last.time):
+            continue
+        when = time.astimezone(datetime.UTC).isoformat(timespec="microseconds") if time else ""
+        is_declined = bool(row.label) or row.cells.get("wascancelled", "").lower() == "true"
+        if label:
+            written = () if time else (row.path, row.label)
+            yield Annotation("label", image.digest, stated, label, image.name, origin, written, when)
+        elif time or (not last and image.digest in log.asked and (stated or is_declined or image.digest in passed)):
+            yield Annotation("skip", image.digest, stated, None, image.name, origin, time=when)
+
+
+def take(
+    log: Log,
+    path: str | os.PathLike[str],
+    images: Sequence[Entry],
+    classes: Classes,
+    allow_new: bool = False,
+    answers: Answers | None = None,
+) -> None:
+    """Stores all of a file's labels or none. Each has the role under which its image was asked for, or else teaches.
 
     Args:
-        path: a list of paths, as the images are named, and labels. Rows without a label are passed over.
-        images: the target's checked images, copies included, since each has a name of its own.
-        allow_new: whether a label may add a class. One that looks like a slip must then be written `new:<name>`.
+        images: the target's checked images, copies included.
+        allow_new: whether a label may add a class without `new:` before it.
+        answers: the run's own, if it has a model, by which a corrected `predictions.csv` is understood.
     """
     file = Path(os.path.abspath(os.path.expanduser(path)))
-    if file.is_dir() or not file.exists():
-        raise UserError(f"--labels: {path} {'is a folder, not a CSV file' if file.is_dir() else 'does not exist'}.")
-    refuse_other_kinds(file)
-    table = read_table(file, [finders.InDomain(images, file.parent)])
-    if table.fault or table.hint:
-        raise UserError(table.fault or table.hint)
-    rows = [row for row in table.rows if row.label and not classes.is_placeholder(row.label)]
-    found = []
-    for row in rows:
-        if (image := image_of(table, row)) is None:
-            written = finders.as_written(row.path)
-            names = (str(entry.path) if os.path.isabs(written) else entry.name for entry in images)
-            raise UserError(
-                f"{table.at(row)}: {written[:200]!r} is not in the target. The nearest is {nearest(written, names)!r}."
-            )
-        found.append(image)
-    meanings, given = _meanings(table, rows, classes, allow_new), dict[str, Row]()
-    for row, image in zip(rows, found, strict=True):
-        earlier = given.setdefault(image.digest, row)
-        if meanings[earlier.label] != meanings[row.label]:
-            raise UserError(
-                f"{table.at(row)}: {row.path!r} is labelled {row.label!r}, but line {earlier.line} labels the same "
-                f"image ({earlier.path!r}) {earlier.label!r}. Keep one."
-            )
-    return {digest: meanings[row.label] for digest, row in given.items()}
+    is_ours = log.path is not None and file.parent.resolve() == log.path.parent.resolve()
+    read = Annotation("view", files.sha256(file) if file.is_file() else "", origin=str(file))
+    has_labels = bool(log.labels(TEACH) or log.labels(MEASURE))
+    if is_ours and file.name in views.NAMES and has_labels and views.is_read(log, file):
+        return
+    if any(e.kind == "view" and e.origin and e.digest == read.digest for e in log.entries):
+        return
+    classes, table = log.extended(classes), statements.read(file, images)
+    taken = _taken(log, table)
+    if stays := [row for (row, _), entry in taken.items() if log.answers[entry.digest].label != entry.label]:
+        screen.warning(
+            "%s was read before, and what you have changed since stays: %s. To go back, edit %s or %s.",
+            *(file, some(stays), views.TAUGHT, views.CHECKED),
+        )
+    rows = [row for row in table.rows if (row.path, row.label) not in taken]
+    said = statements.resolve(table, rows, images, classes, allow_new, log, is_ours and file.name == views.TO_LABEL)
+    if (corrections := _corrections(table, said, answers or {})) is not None:
+        if not corrections and not has_labels:
+            raise UserError(f"--labels: {file} holds the model's own answers, and none is corrected.")
+        screen.info("%s holds the model's answers. Only its %d corrections are taken.", file, len(corrections))
+        log.append([*_entries(log, table, corrections, TEACH), read])
+        return
+    entries = list(_entries(log, table, said, None))
+    if not (entries or has_labels):
+        raise UserError(f"--labels: {path} has no labels yet. Fill in its label column.")
+    log.append(entries)
+
+
+def gather(
+    log: Log,
+    file: str | os.PathLike[str],
+    images: Sequence[Entry],
+    classes: Classes,
+    allow_new: bool = False,
+    answers: Answers | None = None,
+) -> None:
+    """Takes what the user has changed in the run's own tables, and then `file`, if one is named. See `take`."""
+    views.take_edits(log, images, classes, allow_new)
+    if file:
+        take(log, file, images, classes, allow_new, answers)

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from da_keras.data.names import name_key, number, tidy, typed_key
-from da_keras.data.readers.records import is_unicode, read_lines
+from da_keras.data.readers.folder_names import is_unlabelled
+from da_keras.data.readers.records import is_unicode, read_lines, refuse_long_lines
 from da_keras.data.readers.tables import LABEL_HEADERS
 from da_keras.data.unknown import UNKNOWN, unknown_column
 from da_keras.errors import UserError
@@ -19,7 +20,19 @@ from da_keras.errors import UserError
 # Before a label, this says that it is meant as a new class, however like an old one it looks.
 NEW = "new:"
 # What people and programs write where they have no label.
-_PLACEHOLDER = re.compile(r"[-?.]+|-1(\.0+)?|#?n/?a|nan|null|unlabell?ed|skip(ped)?|todo|tbd")
+_PLACEHOLDER = re.compile(r"[-?.]+|-1(\.0+)?|#?n/?a|nan|null|skip(ped)?|todo|tbd")
+_LONGEST_NAME = 500
+
+
+def refuse_unfit_names(whose: str, names: Iterable[str]) -> None:
+    """A class's name must be one line of text, as `labels.txt` and every page need it."""
+    for name in names:
+        if not is_unicode(name):
+            raise UserError(f"{whose} {name[:100]!r} is not UTF-8. Rename it, or save the list as UTF-8.")
+        if re.search("[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029]", name):
+            raise UserError(f"{whose} {name[:100]!r} holds a line break or a control character. Rename it.")
+        if len(name) > _LONGEST_NAME:
+            raise UserError(f"{whose} {name[:100]!r}... has more than {_LONGEST_NAME} characters.")
 
 
 def _by_number(label: str, names: Iterable[str]) -> list[str]:
@@ -62,7 +75,7 @@ class Classes:
         return next((self.numbers[written] for written in _by_number(label, self.numbers)), None)
 
     def is_placeholder(self, label: str) -> bool:
-        return not self.match(label) and bool(_PLACEHOLDER.fullmatch(name_key(label)))
+        return not self.match(label) and (is_unlabelled(label) or bool(_PLACEHOLDER.fullmatch(name_key(label))))
 
     def refuse_alike(self, whose: str) -> None:
         for alike in self.by_key.values():
@@ -99,7 +112,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _names_in(file: Path) -> list[str]:
-    lines = [line.strip() for line in read_lines(file) if line.strip(",; \t\n") and not line.startswith("# ")]
+    refuse_long_lines(file, lines := read_lines(file))
+    lines = [line.strip() for line in lines if line.strip(",; \t\n") and not line.startswith("# ")]
     if len(lines) == 1:
         return _cells(lines[0])
     names = [line.rstrip(",;\t") for line in lines]
@@ -117,8 +131,7 @@ def read_class_names(spec: str | os.PathLike[str] | Sequence[str]) -> Classes:
             raise UserError(f"--classes: {path} does not exist.")
         written = _names_in(Path(path)) if os.path.exists(path) else _cells(written[0].replace("\n", ","))
     names = [unicodedata.normalize("NFC", name) for name in map(tidy, written) if name]
-    if broken := [name for name in names if not is_unicode(name)]:
-        raise UserError(f"--classes: {broken[0]!r} is not UTF-8. Save the names as UTF-8.")
+    refuse_unfit_names("--classes: the name", names)
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise UserError(f"--classes names {twice[0]!r} twice.")
     if len(names) < 2:

@@ -43,13 +43,13 @@ def words(name: str) -> list[str]:
 
 def nearest(name: str, choices: Iterable[str]) -> str:
     keys = {name_key(choice): choice for choice in choices}
-    return keys[difflib.get_close_matches(name_key(name), keys, 1, 0)[0]]
+    return keys[difflib.get_close_matches(name_key(name[-300:]), keys, 1, 0)[0]]
 
 
 def is_slip(written: str, meant: str) -> bool:
     """Whether they differ by one letter, two swapped ones, or little in a long name. Another number is no slip."""
     a, b = name_key(written), name_key(meant)
-    if re.findall(r"\d+", a) != re.findall(r"\d+", b) or max(len(a), len(b)) < 3:
+    if re.findall(r"\d+", a) != re.findall(r"\d+", b) or not 3 <= max(len(a), len(b)) <= 2 * min(len(a), len(b)):
         return False
     matcher = difflib.SequenceMatcher(None, a, b)
     shared = sum(block.size for block in matcher.get_matching_blocks())

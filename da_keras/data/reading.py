@@ -2,18 +2,21 @@
 
 import dataclasses
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from da_keras.data import matching
-from da_keras.data.classes import Classes
+from da_keras.data.classes import Classes, refuse_unfit_names
 from da_keras.data.collection import Collection, check
 from da_keras.data.entry import Entry
+from da_keras.data.names import words
 from da_keras.data.places import TFDS_PREFIX, Places
 from da_keras.data.readers import folders, layouts, lists
-from da_keras.data.readers.records import is_unicode
+from da_keras.data.readers.folder_names import is_unlabelled
 from da_keras.errors import UserError
+from da_keras.progress import log, some
 
 
 def _path(spec: str) -> Path:
@@ -45,11 +48,27 @@ def find(
     return entries, path.is_dir()
 
 
+def _without_unlabelled(entries: list[Entry], is_folder: bool) -> list[Entry]:
+    """Beside `label_ok` or `torn label`, a `no_label` is a class like them."""
+    ways = [folders.folders_of(entry) if is_folder else (entry.label or "",) for entry in entries]
+    names = set().union(*ways)
+    unlabelled = set(filter(is_unlabelled, names))
+    if any("label" in words(name) and re.search(r"(?i)label\W?_?\d", name) is None for name in names - unlabelled):
+        unlabelled = {name for name in unlabelled if "label" not in words(name)}
+    kept = [entry for entry, way in zip(entries, ways, strict=True) if unlabelled.isdisjoint(way)]
+    if 0 < len(kept) < len(entries):
+        left_out = len(entries) - len(kept), some(sorted(unlabelled))
+        log.warning("%d source images are left out, since they have no class yet: %s", *left_out)
+    return kept or entries
+
+
 def read_source(
     spec: str, places: Places, top_folders_are_classes: bool = False, *, alone: bool = True
 ) -> tuple[Collection, Classes]:
     """A source that is not `alone` may have a single class."""
     entries, is_folder = find(spec, places, labels="needed")
+    if not (top_folders_are_classes or spec.startswith(TFDS_PREFIX)):
+        entries = _without_unlabelled(entries, is_folder)
     if is_folder:
         entries = layouts.label_by_class_folder(_path(spec), entries, top_folders_are_classes, alone)
     elif not spec.startswith(TFDS_PREFIX):
@@ -63,8 +82,7 @@ def read_source(
         raise UserError(f"The source {spec} has no labels. It needs a folder per class, or a list with a label column.")
     if len(classes.names) == 1 and alone:
         raise UserError(f"The source {spec} has one class only ({classes.names[0]}). A classifier needs two or more.")
-    if broken := [name for name in classes.names if not is_unicode(name)]:
-        raise UserError(f"The name of the class folder {broken[0]!r} is not UTF-8. Rename it.")
+    refuse_unfit_names("The source's class", classes.names)
     classes.refuse_alike("The source's classes")
     return check(entries, "source", places, need_labels=True), classes
 

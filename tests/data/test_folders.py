@@ -123,7 +123,6 @@ def test_odd_class_names_stay_classes(tmp_path, folders):
         ("train,valid", "train/_classes.csv", r"train/_classes\.csv lists the labels"),
         ("train,test1", "sample_submission.csv", "needs a folder per class"),
         ("train/cat,train/dog,samples", "README", r"--source=\S+/train\."),
-        ("labelled/cat,labelled/dog,unlabelled", "README", r"--source=\S+/labelled\."),
         ("a/new,a/used,b/new,b/used", "README", "look like domains"),
         ("test/cat,test/dog,val/cat,val/dog", "README", "pass each one"),
         ("cat/in,cat/out,dog/in,dog/out", "README", "pass each one.*--top_folders_are_classes"),

@@ -12,6 +12,7 @@ _HELD_OUT = set(
 )
 _FILLERS = {"image", "images", "img", "imgs", "photos", "pictures", "data", "dataset", "set", "split", "files", "jpg"}
 _UNSORTED = {"unsorted", "new", "raw", "inbox", "incoming", "todo", "dcim", "samples", "examples"}
+_UNLABELLED = re.compile("(un|not|non)(labell?ed|annotated|tagged)|(no|without)(label|annotation|tag)s?|tolabel")
 _PLACES = "cam|camera|webcam|view|angle|batch|session|run|day|week|site|station|store|line|scanner|device|part|fold"
 _SERIAL = re.compile(rf"({_PLACES})([-_ #]*\d+|[-_ ]+(\w|left|right|top|front|back|side))|cam\w", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d([-_. ]?[01]\d([-_. ]?[0-3]\d)?([-_ T].*)?)?|\d\d?[-_.]\d\d?[-_.](19|20)?\d\d")
@@ -35,6 +36,11 @@ def is_plain_split(name: str) -> bool:
     return split is not None and not split[1]
 
 
+def is_unlabelled(name: str) -> bool:
+    """`no_label`, `_unlabeled` or `Not annotated`, as labelling tools call the images that have no class yet."""
+    return bool(_UNLABELLED.fullmatch("".join(word for word in words(name) if word not in _FILLERS)))
+
+
 def is_date(name: str) -> bool:
     return bool(_DATE.fullmatch(name))
 
@@ -45,4 +51,4 @@ def is_incidental(folders: Sequence[str]) -> bool:
     if name.isdecimal() and len(name) < 3:  # A month or a day.
         return bool(above) and (is_date(above[-1]) or (above[-1].isdecimal() and is_incidental(above)))
     plain = bool(words(name)) and set(words(name)) <= _FILLERS | _UNSORTED
-    return plain or is_date(name) or is_plain_split(name) or bool(_SERIAL.fullmatch(name))
+    return plain or is_unlabelled(name) or is_date(name) or is_plain_split(name) or bool(_SERIAL.fullmatch(name))

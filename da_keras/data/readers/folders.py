@@ -1,5 +1,6 @@
 """Finds the images in a folder."""
 
+import collections
 import os
 import re
 from collections.abc import Iterator
@@ -7,9 +8,11 @@ from pathlib import Path
 
 from da_keras.data.decode import IMAGE_SUFFIXES, has_image_header
 from da_keras.data.entry import Entry
+from da_keras.errors import UserError
 from da_keras.progress import log, some
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+_DEEPEST, _MOST_VISITS = 64, 1000
 
 
 def has_image_suffix(name: str) -> bool:
@@ -22,18 +25,30 @@ def is_hidden(name: str) -> bool:
     return name.casefold() in _SYSTEM_NAMES or (name.startswith(".") and not re.fullmatch(r"\.\d[^.]*", name))
 
 
-def walk(folder: Path, depth: float = float("inf"), ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(root: Path, depth: float = float("inf")) -> Iterator[Path]:
     """The files in a folder and in `depth` levels below it, without hidden ones."""
-    real = folder.resolve()
-    if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # A link back up the tree.
-        return
-    for name in sorted(os.listdir(folder)):
-        if is_hidden(name):
-            continue
-        if not os.path.isdir(folder / name):
-            yield folder / name
-        elif depth:
-            yield from walk(folder / name, depth - 1, (*ancestors, real))
+    visits = collections.Counter[str]()
+
+    def below(folder: Path, ancestors: tuple[str, ...]) -> Iterator[Path]:
+        real = os.path.join(os.path.realpath(folder), "")
+        if any(ancestor.startswith(real) for ancestor in ancestors):  # A link back up the tree.
+            return
+        visits[real] += 1
+        if len(ancestors) > _DEEPEST:
+            raise UserError(
+                f"{root} has folders more than {_DEEPEST} levels deep, under {folder.parents[_DEEPEST - 1]}."
+            )
+        if visits[real] > _MOST_VISITS:
+            raise UserError(f"Links in {root} lead to {real} in more than {_MOST_VISITS:,} ways.")
+        for name in sorted(os.listdir(folder)):
+            if is_hidden(name):
+                continue
+            if not os.path.isdir(folder / name):
+                yield folder / name
+            elif len(ancestors) < depth:
+                yield from below(folder / name, (*ancestors, real))
+
+    return below(root, ())
 
 
 def is_image(path: Path) -> bool:

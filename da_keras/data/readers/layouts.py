@@ -23,7 +23,7 @@ _Folders = tuple[str, ...]
 _Tree = dict[str, set[_Folders]]
 
 
-def _wrapper_depth(folders: Collection[_Folders]) -> int:
+def wrapper_depth(folders: Collection[_Folders]) -> int:
     """How many leading levels, such as `images/`, hold a single folder with folders inside."""
     depth = 0
     while len({f[depth] for f in folders if len(f) > depth}) == 1 and any(len(f) > depth + 1 for f in folders):
@@ -32,7 +32,7 @@ def _wrapper_depth(folders: Collection[_Folders]) -> int:
 
 
 def _children(folders: Collection[_Folders]) -> set[str]:
-    depth = _wrapper_depth(folders)
+    depth = wrapper_depth(folders)
     return {name_key(f[depth]) for f in folders if len(f) > depth}
 
 
@@ -113,7 +113,7 @@ def _refuse_domains(folder: Path, tree: _Tree) -> None:
 def _top_level(folders: set[_Folders], split: _Folders) -> tuple[_Folders, _Tree]:
     """The way through a split and its wrappers, and the folders at its end."""
     inside = {f[len(split) :] for f in folders if f[: len(split)] == split}
-    depth, tree = _wrapper_depth(inside), collections.defaultdict(set)
+    depth, tree = wrapper_depth(inside), collections.defaultdict(set)
     for top, *rest in (f[depth:] for f in inside if len(f) > depth):
         tree[top].add(tuple(rest))
     return split + max(inside, key=len)[:depth], tree

@@ -24,7 +24,7 @@ _OTHER_KINDS = {
     "is a spreadsheet's own file. Save it as CSV UTF-8.": r"xls[xmb]?|ods|numbers",
     "is a video. Save its frames as images, and pass their folder.": r"mp4|mov|avi|mkv|webm",
     "is not a list that can be read. Write a CSV file with the columns path and label.": (
-        r"jsonl?|ya?ml|xml|html?|pdf|docx?|parquet|np[yz]|pkl|mat"
+        r"jsonl|ya?ml|xml|html?|pdf|docx?|parquet|np[yz]|pkl|mat"
     ),
 }
 

@@ -14,11 +14,15 @@ from da_keras.data.readers.folders import has_image_suffix
 from da_keras.errors import UserError
 
 _PATH_THEN_LABEL = re.compile(rf"(.*\.(?:{'|'.join(IMAGE_SUFFIXES)}))\s+(.+)", re.IGNORECASE)
+_LONGEST_LINE = 50_000
 
 
 class Record(NamedTuple):
+    """One that `overflows` has a cell past the CSV reader's limit, and nothing after it was read."""
+
     line: int
     cells: list[str]
+    overflows: bool = False
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -41,6 +45,11 @@ def read_lines(file: Path) -> list[str]:
     return list(io.StringIO(text.rstrip("\x1a\0"), newline=None))
 
 
+def refuse_long_lines(file: Path, lines: Sequence[str]) -> None:
+    if number := next((i for i, line in enumerate(lines, 1) if len(line) > _LONGEST_LINE), None):
+        raise UserError(f"{file}, line {number} is too long for a list: it has over {_LONGEST_LINE:,} characters.")
+
+
 def is_unicode(text: str) -> bool:
     return not re.search("[\ud800-\udfff]", text)
 
@@ -51,15 +60,15 @@ def _split(lines: Sequence[str], delimiter: str) -> Iterator[Record]:
         for cells in reader:
             yield Record(line, cells)
             line = reader.line_num + 1
-    except csv.Error:  # A cell has outgrown the reader's limit.
-        yield Record(line, ["".join(lines[line - 1 : line + 1])])
+    except csv.Error:
+        yield Record(line, [lines[line - 1][:100]], overflows=True)
 
 
 def _split_twice(lines: Sequence[str], outer: str, inner: str) -> Iterator[Record]:
     """For a spreadsheet that took each whole line for one cell, beside which someone then typed the label."""
-    for line, (first, *beside) in (record for record in _split(lines, outer) if record.cells):
+    for line, (first, *beside), overflows in (record for record in _split(lines, outer) if record.cells):
         cells = next(_split([first], inner)).cells
-        yield Record(line, (cells[:-1] if cells[1:] and not cells[-1] else cells) + beside)
+        yield Record(line, (cells[:-1] if cells[1:] and not cells[-1] else cells) + beside, overflows)
 
 
 def _split_on_space(lines: Sequence[str], is_file: Callable[[str], object]) -> Iterator[Record]:

@@ -3,21 +3,42 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from da_keras.data.entry import Entry
 from da_keras.data.names import name_key, number, tidy, words
+from da_keras.data.readers import tools
 from da_keras.data.readers.folders import has_image_suffix
-from da_keras.data.readers.records import Record, Splitter, is_by_spaces, is_unicode, read_lines, splitters
+from da_keras.data.readers.records import (
+    Record,
+    Splitter,
+    is_by_spaces,
+    is_unicode,
+    read_lines,
+    refuse_long_lines,
+    splitters,
+)
 from da_keras.errors import UserError
 from da_keras.files import unescape_cell
 from da_keras.progress import some
 
 # Each in the order of preference.
 _PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imageid", "img", "id")
-LABEL_HEADERS = ("label", "class", "classname", "category", "labels", "classes", "labelname", "target", "species")
+LABEL_HEADERS = (
+    "label",
+    "class",
+    "classname",
+    "category",
+    "labels",
+    "classes",
+    "labelname",
+    "target",
+    "species",
+    "choice",
+    "choices",
+)
 _NOT_LABELS = re.compile(
     "cam(era)?|date(time)?|time(stamp)?|width|height|size|bytes|split|fold|subset|notes?|comments?|confidence|known"
     "|score|sha|md|hash|url|index|unnamed|path|file(name)?|reason"
@@ -30,9 +51,16 @@ Finder = Callable[[str], Sequence[Entry]]
 
 
 class Row(NamedTuple):
+    """`cells` holds all that have a title, by its key."""
+
     line: int
     path: str
     label: str | None
+    cells: Mapping[str, str] = {}
+
+
+def _place(file: Path, line: int) -> str:
+    return f"{file}, annotation {line - 1}" if file.suffix.lower() == ".json" else f"{file}, line {line}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +79,7 @@ class Table:
     hint: str = ""
 
     def at(self, row: Row) -> str:
-        return f"{self.file}, line {row.line}"
+        return _place(self.file, row.line) if row.line else str(self.file)
 
 
 def _key(cell: str) -> str:
@@ -60,12 +88,13 @@ def _key(cell: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class _Layout:
-    """One way to read the lines: a way to split them, and a column for the paths."""
+    """One way to read the lines: a way to split them, a column for the paths, and any that fits as well."""
 
     split: Splitter
     lines: Sequence[str]
     column: int
     find: Finder
+    rival: int | None = None
 
     def _names_image(self, record: Record) -> bool:
         cell = record.cell(self.column)
@@ -106,10 +135,15 @@ class _Layout:
     def fit_of_column(self) -> tuple[float, ...]:
         header, records = self.parts
         title = _key(header[self.column]) if self.column < len(header) else ""
+        cells = [tidy(record.cell(self.column)) for record in records]
+        has_endings = any(has_image_suffix(tools.path_in_address(cell) or cell) for cell in cells)
+        # A number may name `7.jpg` by chance, so it counts only where no other column is meant for paths.
+        is_named = any(found and number(cell) is None for cell, found in zip(cells, self.found, strict=True))
         return (
             title not in LABEL_HEADERS,
+            is_named,
+            has_endings or (any(cells) and title in _PATH_HEADERS[:-1] and not is_named),
             any(self.found),
-            any(has_image_suffix(tidy(record.cell(self.column))) for record in records),
             -(*_PATH_HEADERS, title).index(title),
             len({images[0].path for images in self.found if images}),
         )
@@ -137,7 +171,10 @@ def _best_layout(lines: Sequence[str], find: Finder) -> _Layout:
     for split in splitters(lines, find):
         width = max((len(record.cells) for record in split(lines)), default=0)
         columns = (_Layout(split, lines, column, find) for column in range(min(width, 30) or 1))
-        layouts.append(max(columns, key=lambda layout: layout.fit_of_column))
+        best, *others = sorted(columns, key=lambda layout: layout.fit_of_column, reverse=True)
+        if best.parts[0] and others and others[0].fit_of_column == best.fit_of_column and others[0].found != best.found:
+            best = dataclasses.replace(best, rival=others[0].column)
+        layouts.append(best)
     return max(layouts, key=lambda layout: layout.fit)
 
 
@@ -149,6 +186,8 @@ def _refuse_open_quotes(file: Path, layout: _Layout) -> None:
         return bool(layout.find(path) or (record.cells[1:] and has_image_suffix(path)))
 
     for record in layout.parts[1]:
+        if record.overflows:
+            raise UserError(f"{file}, line {record.line}: a quote is opened and not closed, or its cell is too long.")
         spanned = sum(cell.count("\n") for cell in record.cells)
         path = record.cell(layout.column)
         swallowed = (row for line in layout.lines[record.line : record.line + spanned] for row in layout.split([line]))
@@ -162,8 +201,12 @@ def _label_columns(layout: _Layout) -> list[int]:
     if not header:
         return [int(layout.column == 0)]
     keys = list(map(_key, header))
-    if name := next((name for name in LABEL_HEADERS if name in keys), None):
-        return [column for column, key in enumerate(keys) if key == name]
+    named = [column for name in LABEL_HEADERS for column, key in enumerate(keys) if key == name]
+    filled = [column for column in named if any(tidy(record.cell(column)) for record in records)]
+    # Label Studio hands back the columns that it was given, a `label` among them, beside the answers.
+    from_tool = "annotationid" in keys
+    if named and not from_tool:
+        return [column for column in named if keys[column] == keys[(filled or named)[0]]]
 
     def could_be(column: int) -> bool:
         cells = list(filter(None, (tidy(record.cell(column)) for record in records)))
@@ -171,6 +214,10 @@ def _label_columns(layout: _Layout) -> list[int]:
         return bool(cells) and not counts_rows and not all(map(has_image_suffix, cells))
 
     others = [column for column in range(len(header)) if column != layout.column and could_be(column)]
+    others = [column for column in others if not tools.BOOKKEEPING.fullmatch(keys[column])]
+    if from_tool:
+        others = [column for column in others if not any(map(_NOT_LABELS.fullmatch, words(header[column])))]
+        return filled if filled and keys[filled[-1]].startswith("choice") else sorted({*filled, *others})
     if len(others) > 1 and all(number(tidy(r.cell(c)) or "0") in (0, 1) for r in records for c in others):
         return others
     others = [column for column in others if not any(map(_NOT_LABELS.fullmatch, words(header[column])))]
@@ -191,20 +238,29 @@ def _table(file: Path, layout: _Layout) -> Table:
     (header, records), columns = layout.parts, _label_columns(layout)
     titles, width = [tidy(header[column]) for column in columns] if header else [], len(header) or 2
     ticked = len(set(titles)) > 1 and all(number(tidy(r.cell(c)) or "0") in (0, 1) for r in records for c in columns)
-    rows, faults, hint = [], [], ""
+    rows, faults, hint, keys = [], [], "", list(map(_key, header))
+    if layout.rival is not None:
+        both = " and ".join(repr(Record(0, header).cell(column)) for column in (layout.column, layout.rival))
+        raise UserError(f"{file}: the columns {both} both name images, and not the same ones. Name the right one path.")
     if len(columns) > 1 and len(set(map(_key, titles))) == 1:
         faults.append(f"{file} has two columns named {_key(titles[0])}.")
     elif len(columns) != 1 and not ticked and len(header) > 1:
         names = some([tidy(title) for title in header if title.strip()])
-        hint = f"{file} has the columns {names}. If one holds the labels, name it label."
+        hint = f"{file} has the columns {names}. If one holds the labels, name it label, and keep no other such."
     for record in records:
-        at, cells = f"{file}, line {record.line}", [unescape_cell(tidy(record.cell(column))) for column in columns]
+        at, cells = _place(file, record.line), [unescape_cell(tidy(record.cell(column))) for column in columns]
         if ticked:  # A column for each class, with a 1 in one of them.
             cells = [title for title, cell in zip(titles, cells, strict=True) if number(cell)]
             if cells[1:]:
                 hint = hint or f"{at}: the image has several classes ({some(cells)}), and a classifier needs one."
         label, path = cells[0] if len(cells) == 1 else "", record.cell(layout.column)
-        if "".join(record.cells[width:]).strip():
+        titled = {key: tidy(cell) for key, cell in zip(keys, record.cells, strict=False)}
+        if titled.get("wascancelled", "").lower() == "true":
+            label = ""
+        if label.startswith(('{"', '[{"', '["')):
+            kind = "several classes" if label.startswith(('{"choices"', '["')) else "regions or text"
+            hint = hint or f"{at}: the image has {kind} ({label[:100]}), and a classifier needs one class."
+        elif "".join(record.cells[width:]).strip():
             faults.append(f"{at}: the row {','.join(record.cells)[:200]!r} has more than {width} cells. {_ADVICE}")
         elif label and not tidy(path):
             faults.append(f"{at}: the label {label!r} has no path.")
@@ -213,14 +269,14 @@ def _table(file: Path, layout: _Layout) -> Table:
         elif not is_unicode(label) or not (is_unicode(path) or layout.find(path)):
             faults.append(f"{at} is not UTF-8. Save the file as CSV UTF-8.")
         if path:
-            rows.append(Row(record.line, path, label.replace("\n", " ") or None))
+            rows.append(Row(record.line, path, label.replace("\n", " ") or None, titled))
     rows = [row._replace(label=None) for row in rows] if hint else rows
     labelled = [row for row in rows if row.label]
     untitled = [column for column, title in enumerate(header) if column > layout.column and not title.strip()]
     if not labelled and (stray := next((r for r in records if any(map(str.strip, map(r.cell, untitled)))), None)):
         hint = hint or f"{file}, line {stray.line}: the labels are empty, and a column without a name is filled."
     if is_by_spaces(layout.split) and _has_more_columns([r.label or "" for r in labelled]):
-        line, _, written = labelled[0]
+        line, _, written, _ = labelled[0]
         faults.append(f"{file}, line {line}: {written!r} after the path is more than a label. {_ADVICE}")
     return Table(file, rows, layout.find, next(iter(faults), ""), hint)
 
@@ -231,7 +287,9 @@ def read_table(file: Path, finders: Iterable[Finder]) -> Table:
     Args:
         finders: places to look for the images. The first that has more than half of them is taken, or else the best.
     """
-    lines, layouts = read_lines(file), []
+    lines, layouts = tools.lines_of_json(file) if file.suffix.lower() == ".json" else read_lines(file), []
+    refuse_long_lines(file, lines)
+    lines = tools.lines_of_numbered_list(file, lines) or lines
     for find in finders:
         layouts.append(layout := _best_layout(lines[:_LINES_TO_EXAMINE], functools.cache(find)))
         if 2 * layout.fit[0] > len(layout.found):

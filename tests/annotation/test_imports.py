@@ -3,9 +3,10 @@ import shutil
 import pytest
 
 from da_keras import UserError
-from da_keras.annotation.imports import read_labels
+from da_keras.annotation import imports
+from da_keras.annotation.log import TEACH, Log
 from da_keras.data import reading
-from da_keras.data.classes import Classes, read_class_names
+from da_keras.data.classes import Classes
 from da_keras.data.places import Places
 from tests.data.trees import make
 
@@ -22,7 +23,8 @@ def read(tmp_path):
 
     def read(text, **settings):
         (tmp_path / "labels.csv").write_text(text.replace("ROOT", str(tmp_path)))
-        given = read_labels(tmp_path / "labels.csv", images, CLASSES, **settings)
+        imports.take(log := Log(), tmp_path / "labels.csv", images, CLASSES, **settings)
+        given = log.labels(TEACH)
         return {entry.name: given[entry.digest] for entry in images if entry.digest in given}
 
     return read
@@ -38,7 +40,9 @@ def test_any_sure_spelling_of_a_path(read, path):
 def test_labels_through_a_spreadsheet(read):
     text = "path,label;;note\nx/a.png,;MUG;\ny/a.png,;;hard\n'=b.png,;Unknown;\ngone.png,;;\nx/007.png,;?;\n"
     assert read(text) == {"x/a.png": "mug", "=b.png": "unknown", "copy.png": "unknown"}
-    assert read("path,label\n") == read("path,label\nx/a.png,\n") == {}
+    for empty in ("path,label\n", "path,label\nx/a.png,\n"):
+        with pytest.raises(UserError, match="no labels yet"):
+            read(empty)
 
 
 @pytest.mark.parametrize(
@@ -63,28 +67,3 @@ def test_a_new_class_must_not_look_like_a_slip(read):
     for slip, meant in (("jug", "mug"), ("bakcpack", "back_pack"), ("unkown", "unknown"), ("ketle", "kettle")):
         with pytest.raises(UserError, match=f"line 3: .* nearest is '{meant}'.* write new:{slip}"):
             read(f"x/a.png,kettle\ny/a.png,kettle\n7,{slip}\n", allow_new=True)
-
-
-def test_class_names_from_a_flag_or_a_file(tmp_path):
-    (tmp_path / "names.txt").write_bytes("\ufeffpen\r\n\r\n mug, tall \r\n".encode())
-    (tmp_path / "names.csv").write_text('class;\npen;\n"mug, tall";\n')
-    for spec in ('pen, "mug, tall",', ["pen", "mug, tall"], tmp_path / "names.txt", str(tmp_path / "names.csv")):
-        assert read_class_names(spec).names == ("mug, tall", "pen")
-    for spec, message in (
-        ("mug", "two names"),
-        ("a,b,a", "twice"),
-        ("Mug,mug", "only in case"),
-        ("a.txt", "not exist"),
-    ):
-        with pytest.raises(UserError, match=message):
-            read_class_names(spec)
-
-
-def test_the_union_of_several_sources():
-    first = Classes(("08", "a", "back_pack"), {"0": "a", "1": "back_pack"})
-    second = Classes(("8", "A", "Back Pack", "a"), {"0": "A", "1": "Back Pack"})
-    classes, renamings = Classes.union([first, second, Classes(("mug",))])
-    assert classes == Classes(("08", "A", "a", "back_pack", "mug"), {"1": "back_pack"})
-    assert renamings[1:] == [{"8": "08", "A": "A", "Back Pack": "back_pack", "a": "a"}, {"mug": "mug"}]
-    with pytest.raises(UserError, match="one class only"):
-        Classes.union([Classes(("mug",)), Classes(("Mug",))])

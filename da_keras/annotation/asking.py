@@ -1,0 +1,66 @@
+"""Decides what a run asks its user to label, notes that in the log, and writes the lists."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from da_keras import adaptation
+from da_keras.annotation import spot_check
+from da_keras.annotation.log import TEACH, Log
+from da_keras.annotation.spot_check import SpotCheck
+from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry
+from da_keras.evaluation.guarantees import Guarantee, Promise, certify
+
+_QUESTIONS = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Asking:
+    """Attributes:
+    images, scenes: one for each row of the target.
+    classes: with those that labels added.
+    learnt: rows whose labels the model has from elsewhere: the source, or an earlier run.
+    """
+
+    log: Log
+    images: Sequence[Entry]
+    scenes: np.ndarray
+    classes: Classes
+    seed: int
+    learnt: np.ndarray | None = None
+
+    def check(
+        self, promise: Promise | None = None, probabilities: np.ndarray | None = None
+    ) -> tuple[SpotCheck, Guarantee | None]:
+        """Draws the spot check, as large as any promise needs, and proves that promise if it can.
+
+        `probabilities` are the shipped model's. Only a promise needs them.
+        """
+        watched = tuple(promise.min_recall) if promise else ()
+
+        def draw(size: int) -> SpotCheck:
+            common = self.log, self.images, self.scenes, self.classes, self.seed
+            return spot_check.draw(*common, size, self.learnt, probabilities, watched)
+
+        if not promise or probabilities is None:
+            return draw(0), None
+        guarantee = certify(promise, probabilities, self.scenes, draw(0).sample)
+        check = draw(guarantee.size)
+        if not guarantee.proven and guarantee.more_labels:
+            lacking = max(guarantee.size - check.available, 0)
+            guarantee = dataclasses.replace(guarantee, more_labels=len(check.open), more_scenes=lacking)
+        return check, guarantee
+
+    def barred(self, check: SpotCheck) -> np.ndarray:
+        """The rows that are not to be asked for to teach."""
+        skipped = self.log.skipped
+        rows = [row for row, image in enumerate(self.images) if image.digest in skipped]
+        return np.unique(np.concatenate([check.reserved, rows, [] if self.learnt is None else self.learnt])).astype(int)
+
+    def to_teach(self, posterior: adaptation.Posterior, check: SpotCheck) -> np.ndarray:
+        """The rows of `to_label.csv`, the most useful first."""
+        rows = adaptation.choose(posterior, _QUESTIONS, self.barred(check), seed=self.seed)
+        self.log.ask([self.images[row] for row in rows], TEACH, "to_label.csv")
+        return rows
