@@ -45,7 +45,7 @@ def _corrections(table: Table, said: Sequence[Statement], answers: Answers) -> l
             "them. Keep the rows that you corrected, and only the columns path and label."
         )
     names = [row.path for row in table.rows]
-    is_whole = names == sorted(names) and answers.keys() <= {each.image.digest for each in said}
+    is_whole = names == sorted(names) and sum(bool(row.label) for row in table.rows) >= len(answers)
     if answers and is_whole and "role" not in titles and 2 * len(changed) < len(said):
         raise UserError(
             f"{table.file} labels the whole target, mostly as the model does. If it is a corrected predictions.csv, "
