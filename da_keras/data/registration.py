@@ -10,6 +10,8 @@ _POINTS = np.mgrid[6 : SIDE - 6, 6 : SIDE - 6]
 _AFFINE = np.stack([*(_POINTS / SIDE - 0.5), np.ones(_POINTS.shape[1:])])
 # Detail of this many grey levels counts in full. Fainter detail is mostly noise.
 _FAINT = 0.25
+# A thumbnail that deviates by fewer grey levels shows nothing, as from a covered camera.
+_BLANK = 2.0
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -37,6 +39,8 @@ def _detail(picture: np.ndarray) -> np.ndarray:
 
 
 def agreement(a: np.ndarray, b: np.ndarray) -> float:
-    """The correlation of two thumbnails' fine detail, once they are aligned. Two blank frames agree."""
-    x, y, floor = _detail(a[*_POINTS]), _detail(_aligned(a, b)), _FAINT**2
-    return float((np.mean(x * y) + floor) / np.sqrt((np.mean(x * x) + floor) * (np.mean(y * y) + floor)))
+    """The correlation of two thumbnails' fine detail: aligned, or not, since a moving thing misleads the fit."""
+    if max(a.std(), b.std()) < _BLANK:
+        return 1.0
+    own, others = _detail(a[*_POINTS]), (_detail(b[*_POINTS]), _detail(_aligned(a, b)))
+    return max(float(own @ other / (np.linalg.norm(own) * np.linalg.norm(other) or 1)) for other in others)

@@ -21,10 +21,10 @@ from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
 
 _GAP = 1.2
-_MIN_AGREEMENT = 0.7
+_MIN_AGREEMENT = 0.75
 # A shaken camera: its shift as a share of the side and its relative change of exposure; its noise in grey levels.
 _SHAKE = 0.1
-_NOISE = 4.0
+_NOISE = 6.0
 
 # These bound the work.
 _PROBES = 8
