@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -147,12 +147,23 @@ class Backbone:
             raise UserError(f"--weights: {self.weights} is not a checkpoint of {self.name} ({cause}).{like}") from error
 
     @contextlib.contextmanager
-    def whole_checkpoint(self) -> Iterator[Mapping[str, np.ndarray]]:
+    def _whole_checkpoint(self) -> Iterator[Mapping[str, np.ndarray]]:
         """Its tensors, all of which must be taken: a deeper network of the same family would otherwise load in part."""
         with self.loading():
             yield (state := Recording(self.preset.read(self.checkpoint)))
             if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
                 raise ValueError(f"it also holds {some(extra, 2)}")
+
+    @contextlib.contextmanager
+    def transformer_weights(self, tokens: int) -> Iterator[Callable[[str], list[np.ndarray]]]:
+        """A pretrained transformer's weights by the name of their layer: the frozen trunk's, if there is one yet."""
+        build = self.preset.build
+        assert isinstance(build, Transformer)
+        if trunk := vars(self).get("frozen_trunk"):
+            yield lambda name: trunk.get_layer(name).get_weights()
+            return
+        with self._whole_checkpoint() as state:
+            yield lambda name: [w.astype(np.float32, copy=False) for w in build.weights(name, tokens, state)]
 
     def with_layers(self, layers: bool) -> "Backbone":
         """The same backbone, with or without the statistics of its inner layers."""
@@ -176,7 +187,7 @@ class Backbone:
         """Builds the model from RGB in 0..255, `[N, size, size, 3]`, to features `[N, sum(widths)]`."""
         trunk = self._build() if self.layers else layers.pooled(self._build())
         if self.pretrained and self.preset.convert:
-            with self.whole_checkpoint() as state:
+            with self._whole_checkpoint() as state:
                 for layer in trunk.layers:
                     if layer.weights:
                         layer.set_weights(self.preset.convert(layer, state))
@@ -202,7 +213,7 @@ class Backbone:
 
     @functools.cached_property
     def frozen_trunk(self) -> keras.Model:
-        """One trunk for every use that does not train it."""
+        """One trunk for every use that does not train it. Set it to a stored copy, and nothing is fetched."""
         return self.new_trunk()
 
     def load_fc7(self, dense: keras.layers.Dense) -> None:

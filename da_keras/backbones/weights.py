@@ -9,10 +9,20 @@ import numpy as np
 import safetensors
 
 from da_keras import files
+from da_keras.data.cache import Cache
 from da_keras.data.downloads import DownloadError, download
 from da_keras.errors import brief
 
 CHECKPOINT = "model.safetensors"
+
+
+def _remembered_sha256(path: Path, cache: Path) -> str:
+    """Hashing a checkpoint takes seconds, so it is done again only when the file has been touched."""
+    status, hashes = path.stat(), Cache(cache, "hashes")
+    key = files.fingerprint([str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    if not (found := hashes.get(key)):
+        hashes.put(key, found := files.sha256(path).encode())
+    return found.decode()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +48,7 @@ class HubFile:
                 )
             except Exception as error:  # The Hub's client passes on the errors of several libraries.
                 raise DownloadError(f"{self.url} failed: {brief(error)}") from error
-            if files.sha256(Path(path)) == self.sha256:
+            if _remembered_sha256(Path(path), cache) == self.sha256:
                 return Path(path)
         raise DownloadError(f"{self.url} gave a file with the wrong hash")
 

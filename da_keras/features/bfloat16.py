@@ -14,9 +14,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from numpy._core._multiarray_umath import __cpu_features__
 
 from da_keras.backbones.transformer import scales_channels
-from da_keras.features import precision
+from da_keras.features import environment
 
 # Their `call` keeps the precision of its input, which `__call__` would widen.
 _UNCAST = (layers.Add, layers.MaxPooling2D, layers.ReLU, layers.Reshape, layers.ZeroPadding2D)
@@ -24,7 +25,14 @@ _UNCAST = (layers.Add, layers.MaxPooling2D, layers.ReLU, layers.Reshape, layers.
 
 def supported() -> bool:
     """Whether TensorFlow computes in bfloat16 on this processor. Emulating it is far slower than float32."""
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and precision.cpu_has("avx512_bf16")
+    native = __cpu_features__.get("AVX512BF16", __cpu_features__["AVX512_SPR"])  # Older NumPy has only the second.
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and native
+
+
+def start() -> None:
+    """Starts TensorFlow, if nothing has yet, so that a session can have one thread while training keeps them all."""
+    with environment.default("TF_OVERRIDE_GLOBAL_THREADPOOL", "1"):
+        tf.config.list_logical_devices()
 
 
 def _weights(layer: keras.Layer, norm: keras.Layer | None) -> tuple[np.ndarray, np.ndarray]:
@@ -107,8 +115,6 @@ def forward(trunk: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     clone = keras.models.clone_model(
         trunk, clone_function=lambda step: _Substitute(step, substitutes[step]) if step in substitutes else step
     )
-    # Only a session of its own can have one thread while training keeps them all. That takes the variable
-    # TF_OVERRIDE_GLOBAL_THREADPOOL, which the commands set; without it, the callers share TensorFlow's threads.
     with tf.Graph().as_default(), keras.StatelessScope(others):
         image = tf.compat.v1.placeholder(tf.float32, trunk.input_shape[1:])
         features = tf.cast(clone.call(image[None])[0], "float32")

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 
 from da_keras.backbones.backbone import Backbone
@@ -60,11 +60,9 @@ def _crop(entry: Entry, backbone: Backbone) -> np.ndarray:
     return rows.resize(entry.pixels(backbone.side), backbone.side)[inner, inner]
 
 
-def _session(backbone: Backbone, int8: bool) -> onnxruntime.InferenceSession:
+def _session(backbone: Backbone, int8: bool) -> Any:
     if isinstance(backbone.preset.build, Transformer):
-        return transformer_graph.open_session(
-            backbone.preset.build, backbone.frozen_trunk, backbone.preset.layers, int8
-        )
+        return transformer_graph.open_session(backbone, int8)
     cache = Cache(backbone.cache, "graphs", backbone.recipe())
     graph = cache.get("trunk")
     if graph is None:

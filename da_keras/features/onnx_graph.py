@@ -1,17 +1,16 @@
 """Keras models as ONNX graphs, and sessions to run them."""
 
-import contextlib
 import logging
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
+
+from da_keras.features import environment
 
 OPSET = 18
 
@@ -21,19 +20,6 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     one = graph.make_const(f"{name}/one", np.ones((), np.float32))
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], graph.make_node("Erf", list(node.input)).output[0]])
-
-
-@contextlib.contextmanager
-def _without_backups() -> Iterator[None]:
-    """Only this variable keeps tf2onnx from copying the whole graph before each of its passes."""
-    name = "TF2ONNX_CATCH_ERRORS"
-    ours = name not in os.environ
-    os.environ.setdefault(name, "false")
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ[name]
 
 
 def convert(model: keras.Model) -> onnx.ModelProto:
@@ -52,7 +38,8 @@ def convert(model: keras.Model) -> onnx.ModelProto:
         tf.TensorSpec(model.input_shape, name="x"),
         [tf.TensorSpec(w.shape, name=n) for n, w in kernels.items()],
     ]
-    with _without_backups():
+    # Only this keeps tf2onnx from copying the whole graph before each of its passes.
+    with environment.default("TF2ONNX_CATCH_ERRORS", "false"):
         proto, _ = tf2onnx.convert.from_function(
             tf.function(forward, autograph=False), signature, OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
         )
@@ -61,13 +48,12 @@ def convert(model: keras.Model) -> onnx.ModelProto:
     return proto
 
 
-def open_session(
-    model: Path | bytes, threads: int = 0, weights: Mapping[str, np.ndarray] | None = None
-) -> onnxruntime.InferenceSession:
+def open_session(model: Path | bytes, threads: int = 0, weights: Mapping[str, np.ndarray] | None = None) -> Any:
     """A CPU session. With `threads=0` onnxruntime uses every core. `weights` are the model's external tensors."""
+    onnxruntime = environment.import_onnxruntime()
     options = onnxruntime.SessionOptions()
     if weights:
-        # Our kernels have 7 bits, so they need no guard against overflow, which would halve the speed.
+        # Our kernels cannot overflow, so they need no guard against it, which would halve the speed.
         options.add_session_config_entry("session.x64quantprecision", "0")
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
         options.add_external_initializers(list(weights), values)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import tensorflow as tf
 
@@ -16,12 +15,6 @@ def true_float32() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
-
-
-def cpu_has(instructions: str) -> bool:
-    """Whether Linux lists them for this processor."""
-    cpuinfo = Path("/proc/cpuinfo")
-    return cpuinfo.exists() and instructions in cpuinfo.read_text()
 
 
 def on_gpus() -> str:

@@ -10,7 +10,7 @@ from da_keras.data import rows
 from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
 from da_keras.errors import UserError
-from da_keras.features import extraction, memory
+from da_keras.features import bfloat16, extraction, memory
 from da_keras.progress import bar
 
 Start = Callable[[], extraction.Extractor]
@@ -72,6 +72,8 @@ class FeatureReader:
                 memory.give_back()
             return self._started[engine]
 
+        if engine == "bfloat16":
+            bfloat16.start()
         return extraction.feature_cache(self.backbone, engine), start
 
     def release(self) -> None:

@@ -2,13 +2,14 @@ import os
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
 from da_keras import UserError
 from da_keras.backbones.backbone import Backbone
 from da_keras.data.entry import Entry
-from da_keras.features import bfloat16, extraction, names, onnx_graph, precision, winograd
+from da_keras.features import bfloat16, extraction, names, onnx_graph, precision, transformer_graph, winograd
 from da_keras.features.reader import FeatureReader
 from tests.backbones.make_references import CHECKPOINTS, NAMES, REFERENCES, picture
 
@@ -50,6 +51,37 @@ def test_exact_features_are_the_trunks_on_any_processor(family, tmp_path, monkey
     assert 1e-4 < error(quick.rows(entries, "source"), expected) < 0.05
     assert error(exact.rows(entries, "source"), expected) < 1e-5
     assert error(quick.exact_rows(entries), expected) < 1e-5
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_int8_product_cannot_overflow(sign):
+    """The largest inputs against like-signed neighbours, which saturate a processor that has AVX2 alone."""
+    kernel = sign * np.random.default_rng(0).uniform(0, 1, (256, 48)).astype("float32") ** 3
+    levels, steps = transformer_graph.rounded_kernel(kernel)
+    assert np.abs(levels).max() > 64 and np.abs(levels * steps - kernel).max() <= steps.max() / 2
+    signature = "(uint8[8, 256] x, int8[256, 48] w) => (int32[8, 48] y) { y = MatMulInteger(x, w) }"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> product {signature}')
+    x = np.full((8, 256), 255, np.uint8)
+    (found,) = onnx_graph.open_session(model.SerializeToString()).run(None, {"x": x, "w": levels})
+    np.testing.assert_array_equal(found, x.astype(int) @ levels)
+
+
+def test_a_transformer_is_read_without_a_keras_trunk_or_from_a_stored_one_without_its_checkpoint(tmp_path):
+    backbone, other, entries = tiny("dinov2", tmp_path), tiny("dinov2", tmp_path), noise(2)
+    found = list(extraction.extractor(backbone, "int8")(entries))
+    assert "frozen_trunk" not in vars(backbone)
+    other.frozen_trunk, other.checkpoint = backbone.frozen_trunk, None
+    np.testing.assert_array_equal(found, list(extraction.extractor(other, "int8")(entries)))
+    assert 1e-4 < error(np.stack(found), through_keras(backbone, entries)) < 0.05
+
+
+def test_the_pooled_features_alone_come_from_the_same_cache(tmp_path, monkeypatch):
+    backbone, entries = tiny("vit", tmp_path), noise(2)
+    whole = FeatureReader(backbone).rows(entries, "source")
+    monkeypatch.delattr(extraction, "extractor")
+    pooled = FeatureReader(backbone.with_layers(False)).rows(entries, "source")
+    assert whole.shape == (2, sum(backbone.widths))
+    np.testing.assert_array_equal(pooled, whole[:, : backbone.widths[0]])
 
 
 def test_bfloat16_folds_only_the_norms_that_it_may():
