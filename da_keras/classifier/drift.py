@@ -1,10 +1,12 @@
-"""Whether new images still look like those that a model was adapted to, judged by its trunk's features.
+"""Whether new images still look like those that a model was adapted to, judged by its trunk's pooled output.
 
 A two-sample test would take other class shares for drift. These two signs ask instead whether the images lie where
 the reference has none, whichever of its parts they come from:
 
 - unusual: an image is far from its nearest reference images, given how close those are to their own.
 - shift: images with no near reference image in common leave the reference in a common direction.
+
+Both count each scene once. A third sign, for a frozen camera, is the share of the images that one scene makes up.
 """
 
 import dataclasses
@@ -12,11 +14,11 @@ import functools
 import math
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import scipy.stats
-from sklearn.metrics import euclidean_distances
 
 from da_keras import files
 from da_keras.data.sampling import sample
@@ -25,9 +27,7 @@ from da_keras.errors import UserError
 MIN_IMAGES = 10
 _MAX_ROWS = 2000
 _NEIGHBOURS = 5
-# Images closer than this share of their camera's usual distance are frames of one scene.
-_SAME_SCENE = 0.3
-_MIN_SCENES = 100
+_LEAST_PER_CAMERA = 100
 # The share of the reference's own images that counts as unusual.
 _RARE = 0.05
 # What each sign must exceed beyond doubt. A large batch would otherwise make an alarm of any trifle.
@@ -56,32 +56,27 @@ class Comparison:
     Attributes:
         scores: how unusual each image is: 1 on the edge of what the reference calls usual.
         cameras: for each image, the camera of the nearest reference image.
-        unusual: the share of scores above 1.
+        unusual: the share of the scenes that score above 1.
         shift: the mean cosine between the ways in which unlike images leave the reference.
+        repeated: the largest scene's share of the images.
+        scenes: how many they show.
     """
 
     scores: np.ndarray
     cameras: np.ndarray
     unusual: Sign
     shift: Sign
+    repeated: Sign
+    scenes: int
 
     @property
     def drift(self) -> bool:
-        return self.unusual.alarm or self.shift.alarm
+        return self.unusual.alarm or self.shift.alarm or self.repeated.alarm
 
 
-def _scenes(features: np.ndarray) -> np.ndarray:
-    """One row of each run of nearly equal images. Beside such runs, any new scene would look far away."""
-    distances = euclidean_distances(features - features.mean(axis=0))
-    # A tight class is not one scene, so the reach shrinks until enough rows are left.
-    for reach in _SAME_SCENE * np.median(distances) * 0.8 ** np.arange(20):
-        kept = np.ones(len(features), bool)
-        for row in range(len(features)):
-            if kept[row]:
-                kept[row + 1 :] &= distances[row, row + 1 :] > reach
-        if kept.sum() >= _MIN_SCENES:
-            return np.flatnonzero(kept)
-    return np.arange(len(features))
+def _distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    squares = np.square(points).sum(axis=1)[:, None] + np.square(others).sum(axis=1) - 2 * points @ others.T
+    return np.sqrt(squares.clip(0))
 
 
 def _nearest(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,35 +87,55 @@ def _nearest(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """What a run keeps of its target: a sample of `features`, their `cameras`, and `counts[camera, label]` of all."""
+    """What a run keeps of its target.
+
+    Attributes:
+        features, cameras: of a sample with one image of each scene.
+        counts: `[camera, label]`, of all images.
+        repeated: the largest share that one scene has of a camera's images, as an empty belt may.
+    """
 
     features: np.ndarray
     cameras: np.ndarray
     counts: np.ndarray
+    repeated: float = 0.0
 
     @classmethod
-    def of(cls, features: np.ndarray, probabilities: np.ndarray, cameras: np.ndarray | None, seed: int) -> "Reference":
+    def of(
+        cls,
+        features: np.ndarray,
+        probabilities: np.ndarray,
+        cameras: np.ndarray | None,
+        seed: int,
+        widths: Sequence[int] = (),
+        scenes: np.ndarray | None = None,
+    ) -> "Reference":
         """Takes a row for each target image: the trunk's output, the classifier's, and a name or number of a camera."""
         _, cameras = np.unique(np.zeros(len(features)) if cameras is None else cameras, return_inverse=True)
         counts = np.zeros((cameras.max() + 1, probabilities.shape[1]), np.int64)
         np.add.at(counts, (cameras, probabilities.argmax(axis=1)), 1)
-        parts = []
+        scenes, parts, repeated = np.arange(len(features)) if scenes is None else scenes, [], 0.0
         for camera in range(len(counts)):
             rows = np.flatnonzero(cameras == camera)
-            rows = rows[sample(len(rows), max(_MAX_ROWS // len(counts), _MIN_SCENES), seed)]
-            parts.append(rows[_scenes(np.asarray(features[rows], np.float32))])
+            _, first, sizes = np.unique(scenes[rows], return_index=True, return_counts=True)
+            parts.append(rows[first[sample(len(first), max(_MAX_ROWS // len(counts), _LEAST_PER_CAMERA), seed)]])
+            repeated = max(repeated, float(sizes.max() - 1) / len(rows))
         rows = np.concatenate(parts)
-        return cls(np.asarray(features[rows], np.float32), cameras[rows], counts)
+        return cls(
+            np.asarray(features[rows, : widths[0] if widths else None], np.float32), cameras[rows], counts, repeated
+        )
 
     def save(self, path: Path) -> None:
         with files.atomic(path) as temporary:
-            np.savez(temporary, features=self.features, cameras=self.cameras, counts=self.counts)
+            np.savez(
+                temporary, features=self.features, cameras=self.cameras, counts=self.counts, repeated=self.repeated
+            )
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                return cls(arrays["features"], arrays["cameras"], arrays["counts"])
+                return cls(arrays["features"], arrays["cameras"], arrays["counts"], float(arrays.get("repeated", 0)))
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is damaged. Delete it and repeat the train command.") from error
 
@@ -131,7 +146,7 @@ class Reference:
     @functools.cached_property
     def _spacing(self) -> tuple[np.ndarray, float]:
         """Each image's distance to its neighbours, and the ratio to theirs that only `_RARE` of the images exceed."""
-        distances = euclidean_distances(self.features - self._mean)
+        distances = _distances(self.features - self._mean, self.features - self._mean)
         np.fill_diagonal(distances, np.inf)
         neighbours, radii = _nearest(distances)
         radii = np.maximum(radii, _TINY)
@@ -162,24 +177,30 @@ class Reference:
         limit = _SHIFT_LIMIT + 1 / len(self.features) + scipy.stats.norm.isf(_DOUBT) * error
         return Sign(float(value), float(limit))
 
-    def compare(self, features: np.ndarray) -> Comparison:
-        """Judges the trunk's features of new images."""
+    def compare(self, features: np.ndarray, scenes: np.ndarray | None = None, seed: int = 0) -> Comparison:
+        """Judges new images by the trunk's features, of which it reads the pooled output, and by their scenes."""
         if len(self.features) < MIN_IMAGES:
             raise UserError(
-                f"The model was adapted to {len(self.features)} images, and it takes {MIN_IMAGES} to tell drift. "
+                f"The model was adapted to {len(self.features)} scenes, and it takes {MIN_IMAGES} to tell drift. "
                 "Train it again on a larger target."
             )
-        count, known = len(features), self.features - self._mean
+        count, known, features = len(features), self.features - self._mean, features[:, : self.features.shape[1]]
+        _, first, sizes = np.unique(
+            np.arange(count) if scenes is None else scenes, return_index=True, return_counts=True
+        )
         chunks = (features[i : i + _MAX_ROWS] - self._mean for i in range(0, count, _MAX_ROWS))
-        found = [_nearest(euclidean_distances(chunk, known)) for chunk in chunks]
+        found = [_nearest(_distances(chunk, known)) for chunk in chunks]
         neighbours, distances = (np.concatenate(parts) for parts in zip(*found, strict=True))
         radii, edge = self._spacing
         scores = distances / radii[neighbours].mean(axis=1) / edge
-        unusual = Sign(float(np.mean(scores > 1)), float(scipy.stats.binom.isf(_DOUBT, count, _UNUSUAL_LIMIT) / count))
-        rows = sample(count, _MAX_ROWS)
-        return Comparison(
-            scores, self.cameras[neighbours[:, 0]], unusual, self._shift(features[rows], neighbours[rows])
+        limit = scipy.stats.binom.isf(_DOUBT, len(first), _UNUSUAL_LIMIT) / len(first)
+        unusual, rows = (
+            Sign(float(np.mean(scores[first] > 1)), float(limit)),
+            first[sample(len(first), _MAX_ROWS, seed)],
         )
+        repeated = Sign(float(sizes.max() / count), (1 + self.repeated) / 2 if count >= MIN_IMAGES else 1.0)
+        shift = self._shift(features[rows], neighbours[rows])
+        return Comparison(scores, self.cameras[neighbours[:, 0]], unusual, shift, repeated, len(first))
 
     def shares(self, labels: np.ndarray, cameras: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each class's share on the cameras that the new images resemble, its share now, and whether it changed."""

@@ -1,7 +1,7 @@
 """The scores of a fitted classifier and of its baseline on the target's own labels."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from da_keras.data.problem import Problem
 from da_keras.data.unknown import unknown_column
 from da_keras.evaluation import scoring
 from da_keras.evaluation.truth import Truth
-
-if TYPE_CHECKING:
-    from da_keras.fitting.fitted import Outcome
+from da_keras.fitted import Outcome
 
 
-def target_accuracy(outcome: "Outcome", problem: Problem, truth: Mapping[str, Collection]) -> dict[str, Any]:
+def target_accuracy(
+    outcome: Outcome, problem: Problem, truth: Mapping[str, Collection], barred: np.ndarray | None = None
+) -> dict[str, Any]:
     """`scoring.score` under `adapted` and `source_only`, or `None` without labels. Each file counts, as in papers."""
-    rows, labels = Truth(problem, truth).own
+    rows, labels = Truth(problem, truth, outcome.scenes, barred).files
 
     def score(probabilities: np.ndarray) -> dict[str, Any] | None:
         answers, unknown = probabilities[rows], unknown_column(problem.classes.names)

@@ -1,6 +1,7 @@
-"""All that `metrics.json` and the report say about a run, as values that can be stored."""
+"""All that `metrics.json`, the report and the model card say about a run, as values that can be stored."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import platform
@@ -13,29 +14,38 @@ import numpy as np
 import da_keras
 from da_keras import files
 from da_keras.data.collection import Collection
-from da_keras.data.problem import Problem
-from da_keras.evaluation import cameras, rounds, scoring, verdict
+from da_keras.data.problem import NO_LABEL, Problem
+from da_keras.evaluation import cameras, plots, privacy, scoring, summary
 from da_keras.evaluation.accuracy import target_accuracy
-from da_keras.evaluation.exhibits import Exhibits
-from da_keras.evaluation.truth import Sample, Truth
-from da_keras.evaluation.verdict import Standing, percent
+from da_keras.evaluation.galleries import Galleries
+from da_keras.evaluation.guarantees import Guarantee
+from da_keras.evaluation.intervals import Sample
+from da_keras.evaluation.scoring import percent
+from da_keras.evaluation.truth import Truth
+from da_keras.fitted import Outcome
 
 if TYPE_CHECKING:
-    from da_keras.fitting.fitted import Outcome
+    from da_keras.annotation.spot_check import SpotCheck
+    from da_keras.classifier.model import Classifier
+    from da_keras.training.tower import Tower
 
 _LIBRARIES = {"tensorflow": "tensorflow", "keras": "keras", "numpy": "numpy", "PIL": "pillow"}
+_THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+# The target's own labels measure it only if this share of its images has one. The rest are taken at their worst.
+_NEARLY_ALL = 0.95
+_NOTHING = Sample.simple(np.zeros(0), np.zeros(0))
 
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """JSON values: what the run was asked, its figures (in percent), and what only the report shows."""
+    """JSON values: what the run was asked, its figures (in percent), and the report's pictures, if it has one."""
 
     about: dict[str, Any]
     figures: dict[str, Any]
-    exhibits: dict[str, Any]
+    pictures: dict[str, Any]
 
     def metrics(self) -> dict[str, Any]:
-        return {**self.figures, "student": self.about.get("student")}
+        return self.figures
 
     def save(self, path: Path) -> None:
         files.write_text(path, json.dumps(vars(self), separators=(",", ":"), allow_nan=False))
@@ -45,11 +55,90 @@ class Evidence:
         return cls(**json.loads(path.read_text(encoding="utf-8")))
 
 
-def _spot_check(outcome: "Outcome", checked: Sample) -> dict[str, Any] | None:
-    if not len(checked.rows):
+def _measurement(truth: Truth, checked: Sample, answers: np.ndarray) -> tuple[Sample, str]:
+    """The labels that are a measurement, if any are, and a sentence on them."""
+    own, whole = truth.own, "labels that came with the target"
+    is_whole = own.labelled > 0 and own.labelled >= _NEARLY_ALL * len(own.rows)
+    sample, source = (own, f"the {whole}") if is_whole else (checked, "your spot check")
+    found = scoring.measure(sample, answers)
+    if found and found["scenes"] > 1:
+        size, gaps = summary.counted(found["images"], found["scenes"]), int(sample.skipped.sum())
+        wider = f" It allows for {summary.counted(gaps)} without a label, right or wrong." if gaps else ""
+        text = f"{found['accuracy']:.1f}% of the answers were right, by {source} ({size})."
+        return sample, f"{text} The range is a 95% interval.{wider}"
+    if found:
+        return _NOTHING, "One scene is no measurement."
+    if own.labelled:
+        return _NOTHING, (
+            f"Only {own.labelled} of the {len(own.rows)} images came with labels. They are no random sample, and the "
+            "others may differ."
+        )
+    if not len(own.rows):
+        return _NOTHING, "The model has learnt the label of every scene in the target, so none is left to test it."
+    return _NOTHING, "A model can be sure of itself and still be wrong. Only labels of random images can tell."
+
+
+def _verdict(outcome: Outcome, comparison: Mapping[str, Any] | None, changed: float) -> str:
+    """Whether adapting helped."""
+    name = summary.baseline_name(outcome.baseline_name)
+    if not outcome.adapted:
+        return f"Not adapted. This is {'the source-only model' if name == 'source-only' else name}."
+    if comparison:
+        return comparison["summary"][0].upper() + comparison["summary"][1:]
+    return f"Not measured. {changed:.0f}% of the answers differ from those of {name}."
+
+
+def _classes(outcome: Outcome, names: Sequence[str], sample: Sample, answers: np.ndarray) -> dict[str, Any]:
+    """Each class's scores, and its share of the source and of both models' answers."""
+    labels = outcome.seen.labels
+    columns = {"source_share": labels[labels >= 0], "baseline_share": outcome.baseline.argmax(axis=1), "share": answers}
+    shares = {key: np.bincount(x, minlength=len(names)) * 100 / max(len(x), 1) for key, x in columns.items()}
+    return {
+        name: {**row, **{key: share[column] for key, share in shares.items()}}
+        for column, (name, row) in enumerate(scoring.by_class(sample, answers, names).items())
+        if column < outcome.posterior.classes or row["images"] or shares["share"][column]
+    }
+
+
+def _thresholds(outcome: Outcome, sample: Sample, answers: np.ndarray) -> list[dict[str, Any]]:
+    """For each least confidence, the share of images that get a class, and how many of those are right."""
+    confidence, rows = outcome.probabilities.max(axis=1), []
+    for threshold in _THRESHOLDS:
+        answered = (answers != outcome.unknown) & (confidence >= threshold)
+        measured = scoring.measure(sample, answers, answered)
+        rows.append(
+            {"confidence": threshold, "answered": percent(answered), "expected_accuracy": None, "measured": measured}
+        )
+    return rows
+
+
+def _labels(outcome: Outcome, sample: Sample, earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """What the labels that teach have changed, after the `earlier` rounds. `None` without any."""
+    count = int(np.sum(outcome.posterior.given != NO_LABEL))
+    if outcome.before_labels is None or not count:
         return None
-    after, before = checked.correct(outcome.probabilities), checked.correct(outcome.baseline)
-    return {**scoring.measure(after), "comparison": scoring.compare(after, before, verdict.baseline_name(outcome))}
+    after, before = outcome.probabilities.argmax(axis=1), outcome.before_labels.argmax(axis=1)
+    gain = None
+    if found := scoring.compare(sample, after, before, ""):
+        gain = {"before": found["source_only_accuracy"], "after": found["adapted_accuracy"]}
+        gain |= {key: found[key] for key in ("images", "scenes", "interval")}
+    this = {"labels": count, "changed": percent(after != before), "accuracy": gain and gain["after"]}
+    this["expected_accuracy"] = None
+    return {**this, "measured": gain, "rounds": [*(each for each in earlier if each["labels"] < count), this]}
+
+
+def _guarantee(guarantee: Guarantee, names: Sequence[str]) -> dict[str, Any]:
+    promise = guarantee.promise
+    return {
+        "max_error": promise.max_error and round(100 * promise.max_error, 9),
+        "min_recall": {names[column]: round(100 * share, 9) for column, share in promise.min_recall.items()},
+        "kept": guarantee.proven,
+        "answered": 100 * guarantee.answered,
+        "labels": guarantee.labels,
+        "more_labels": guarantee.more_labels,
+        "more_scenes": guarantee.more_scenes,
+        "review": guarantee.review.to_json(),
+    }
 
 
 def _versions() -> dict[str, str]:
@@ -58,82 +147,98 @@ def _versions() -> dict[str, str]:
 
 
 def assess(
-    outcome: "Outcome",
+    outcome: Outcome,
     problem: Problem,
     truth: Mapping[str, Collection],
     about: Mapping[str, Any],
-    findings: Sequence[str],
-    spot_check: Mapping[str, str],
+    findings: Sequence[str] = (),
+    check: "SpotCheck | None" = None,
+    guarantee: Guarantee | None = None,
+    *,
+    barred: np.ndarray | None = None,
+    suspects: Sequence[tuple[int, int]] = (),
+    pictures: bool = False,
+    classifier: "Classifier | None" = None,
+    tower: "Tower | None" = None,
+    earlier: Evidence | None = None,
 ) -> Evidence:
     """Sets the outcome beside every label that did not teach.
 
     Args:
         truth: each target's files by its name, with the labels that came with them.
-        about: `source`, `target`, `method`, `backbone`, `finetune` and `seed`. Also `student` if there is one, and
-            after an earlier round of labels its `metrics()["labels"]["rounds"]` as `rounds`.
+        about: `source`, `target`, `method`, `backbone`, `finetune`, `seed` and `model_id`. Perhaps `student` too.
         findings: sentences about the data.
-        spot_check: labels of randomly drawn images, by digest.
+        barred: target rows whose labels the model has learnt elsewhere: near copies of the source's, or a parent's.
+        suspects: source rows whose labels seem wrong, with the classes that are suggested.
+        pictures: whether to make the report's. Heat maps then come from `classifier`, and fc7 from the `tower` that
+            was fitted without labels.
+        earlier: that of the run's last version, for its rounds of labels and for plots that have not changed.
     """
-    known, record = Truth(problem, truth), outcome.study.record
-    checked = known.sample(spot_check.items())
-    standing = Standing.of(outcome, known, checked)
-    sample = standing.sample
-    choice = record if about["method"] == "auto" else None
-    answer, grounds = verdict.verdict(
-        outcome, sample, bool(choice and record.get("convincing")) and not standing.is_red
-    )
-    reason = record.get("reason", "") if choice else ""
-    labels = rounds.account(outcome, known, standing, about.get("rounds", ()))
+    known, answers = Truth(problem, truth, outcome.scenes, barred), outcome.probabilities.argmax(axis=1)
+    baseline, versus = outcome.baseline.argmax(axis=1), summary.baseline_name(outcome.baseline_name)
+    checked = _NOTHING
+    if check:
+        labels = np.where(known.fair[check.sample.rows], check.sample.labels, NO_LABEL)
+        checked = dataclasses.replace(check.sample, labels=labels)
+    sample, basis = _measurement(known, checked, answers)
+    found, spot_check = scoring.measure(sample, answers), scoring.measure(checked, answers)
+    comparison, changed = scoring.compare(sample, answers, baseline, versus), percent(answers != baseline)
     by_camera = cameras.compare(outcome, known, sample) if len(truth) > 1 else []
-    weak = cameras.weakest(by_camera) if by_camera else None
-    scores, exhibits = target_accuracy(outcome, problem, truth), Exhibits(outcome, known, sample)
+    scores, classes = target_accuracy(outcome, problem, truth, barred), _classes(outcome, known.names, sample, answers)
     figures = {
+        "model_id": about.get("model_id"),
         "method": about["method"],
         "backbone": about["backbone"],
         "baseline": outcome.baseline_name,
+        "images": len(answers),
+        "scenes": len(np.unique(outcome.scenes)),
         "target_accuracy": scores["adapted"] and scores["adapted"]["accuracy"],
         "source_only_target_accuracy": scores["source_only"] and scores["source_only"]["accuracy"],
         "scores": scores,
         "not_scored": known.left_out(),
-        "verdict": f"{answer}. {grounds} {'' if outcome.adapted else reason}".strip(),
-        "colour": verdict.colour(standing, answer, weak is not None),
-        "accuracy_range": standing.range,
-        "measured": bool(len(sample.rows)),
-        "basis": standing.basis,
-        "alarms": standing.alarms,
-        "next_step": verdict.next_step(standing, answer, weak, labels),
-        "expected_accuracy": outcome.decision["expected_accuracy"],
-        "expected_range": outcome.decision["expected_range"],
-        "spot_check": _spot_check(outcome, checked),
-        "changed_labels": percent(verdict.changed(outcome.probabilities, outcome.baseline)),
+        "measured": bool(found),
+        "measured_on": found and {"images": found["images"], "scenes": found["scenes"]},
+        "accuracy": found and found["accuracy"],
+        "accuracy_range": found and found["interval"],
+        "basis": basis,
+        "verdict": _verdict(outcome, comparison, changed),
+        "comparison": comparison,
+        "expected_accuracy": None,
+        "expected_range": None,
+        "spot_check": spot_check and {**spot_check, "comparison": scoring.compare(checked, answers, baseline, versus)},
+        "to_check": len(check.open) if check else 0,
+        "guarantee": _guarantee(guarantee, known.names) if guarantee else None,
+        "classes": classes,
+        "weakest_class": scoring.weakest(classes),
+        "confusions": scoring.confusions(sample, answers, known.names),
+        "changed_labels": changed,
         "mean_confidence": percent(outcome.probabilities.max(axis=1)),
-        "unknown_share": verdict.unknown_share(outcome),
-        "thresholds": exhibits.thresholds(),
-        "labels": labels,
+        "unknown_share": percent(answers == outcome.unknown),
+        "thresholds": _thresholds(outcome, sample, answers),
+        "labels": _labels(outcome, sample, ((earlier and earlier.figures["labels"]) or {}).get("rounds", ())),
         "cameras": by_camera,
-        "weak_camera": weak,
-        "temperature": outcome.decision["temperature"],
-        "choice": choice,
+        "weak_camera": cameras.weakest(by_camera) if by_camera else None,
+        "suspect_labels": len(suspects),
+        "student": about.get("student"),
+        "temperature": outcome.temperature,
         "versions": _versions(),
     }
-    shown = {
-        "accuracy": standing.accuracy,
-        "answer": answer,
-        "grounds": grounds,
-        "reason": reason,
-        "names_weight": record.get("names_weight"),
-        "baseline": verdict.baseline_name(outcome),
-        "stand_in": outcome.seen.stand_in,
-        "says_unknown": outcome.unknown is not None,
-        "images": len(known.entries),
+    shorten, seed, shown = privacy.shortener(known.entries, problem.source.images), about["seed"], {}
+    if pictures:
+        fc7 = functools.partial(tower.outputs, name="fc7") if tower and about["method"] != "auto" else None
+        shown = {
+            **Galleries(outcome, known, classifier, shorten, seed).all(sample, suspects),
+            "domains": plots.domains(outcome, fc7, earlier and earlier.pictures.get("domains"), seed),
+            "curves": plots.curves(outcome.histories),
+        }
+    told = {
+        **{key: about.get(key) for key in ("method", "finetune", "seed")},
+        **{key: [privacy.last_part(spec) for spec in about[key]] for key in ("source", "target")},
+        "backbone": privacy.last_part(about["backbone"]),
+        "source_images": int(np.sum(outcome.seen.labels >= 0)),
         "skipped": sum(len(camera.skipped) for camera in truth.values()),
-        "findings": findings,
-        "galleries": exhibits.galleries(),
-        "unknown_groups": exhibits.unknown_groups(),
-        "classes": exhibits.classes(),
-        "confusion": exhibits.confusion(),
-        "views": exhibits.views(),
-        "curves": exhibits.curves(),
+        "findings": [shorten(line) for line in findings],
     }
+    parts = [told, {**figures, **summary.summarise(figures)}, shown]
     # Through JSON, so that what is used at once equals what is loaded later.
-    return Evidence(*json.loads(json.dumps([about, figures, shown], default=lambda value: np.asarray(value).tolist())))
+    return Evidence(*json.loads(json.dumps(parts, default=lambda value: np.asarray(value).tolist())))

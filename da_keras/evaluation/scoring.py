@@ -1,14 +1,24 @@
-"""Scores predictions against labels."""
+"""Scores answers against labels, in percent, for the report, `evaluate` and the model card.
+
+`answers` has a column for every row that a `Sample` may name.
+"""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
+
+from da_keras.classifier.review import Review
+from da_keras.evaluation.intervals import Estimate, Sample
+from da_keras.evaluation.summary import counted, weakest_first
 
 _BINS = 15
 _COVERAGE = 0.8
-_Z_95 = 1.959964
+
+
+def percent(values: np.ndarray) -> float:
+    return 100 * float(values.mean())
 
 
 def score(
@@ -40,37 +50,82 @@ def open_set(truth: np.ndarray, predicted: np.ndarray, unknown: int) -> dict[str
     return {"unknown_images": images, "known_class_accuracy": known, "unknown_caught": caught, "h_score": h_score}
 
 
-def measure(correct: np.ndarray) -> dict[str, Any]:
-    """An accuracy with Clopper and Pearson's 95% interval, which unlike Wilson's keeps its coverage near 100%."""
-    right, wrong = int(correct.sum()), int((~correct).sum())
-    low = betaincinv(right, wrong + 1, 0.025) if right else 0
-    high = betaincinv(right + 1, wrong, 0.975) if wrong else 1
-    interval = [100 * float(low), 100 * float(high)]
-    return {"images": len(correct), "accuracy": 100 * right / len(correct), "interval": interval}
-
-
 def per_class(truth: np.ndarray, predicted: np.ndarray) -> dict[int, tuple[int, float]]:
     """The number of images and the accuracy of each class that occurs."""
     counts, hits = np.bincount(truth), np.bincount(truth, predicted == truth)
     return {int(c): (int(counts[c]), 100 * float(hits[c] / counts[c])) for c in np.flatnonzero(counts)}
 
 
-def compare(adapted_correct: np.ndarray, baseline_correct: np.ndarray, name: str = "source-only") -> dict[str, Any]:
-    """The gain in points with its paired 95% interval (Agresti and Min, 2005), and what follows from it."""
-    count = len(adapted_correct)
-    won, lost = int((adapted_correct & ~baseline_correct).sum()), int((~adapted_correct & baseline_correct).sum())
-    # Half an image is added to each cell of the 2 x 2 table.
-    centre = (won - lost) / (count + 2)
-    margin = _Z_95 * math.sqrt(won + lost + 1 - (won - lost) ** 2 / (count + 2)) / (count + 2)
-    low, high = 100 * max(centre - margin, -1), 100 * min(centre + margin, 1)
-    adapted, baseline = 100 * float(adapted_correct.mean()), 100 * float(baseline_correct.mean())
-    outcome = "better" if low > 0 else "worse" if high < 0 else "cannot tell"
+def where(sample: Sample, kept: np.ndarray) -> Sample:
+    return Sample(*(None if values is None else values[kept] for values in vars(sample).values()))  # type: ignore[arg-type]
+
+
+def _size(sample: Sample, among: np.ndarray | bool = True) -> dict[str, int]:
+    """Of the part that has labels."""
+    images = int(np.sum(kept := among & ~sample.skipped))
+    return {"images": images, "scenes": images if sample.scenes is None else len(np.unique(sample.scenes[kept]))}
+
+
+def _percents(found: Estimate) -> tuple[float, list[float]] | tuple[None, None]:
+    return (None, None) if np.isnan(found.value) else (100 * found.value, [100 * found.low, 100 * found.high])
+
+
+def measure(sample: Sample, answers: np.ndarray, among: np.ndarray | None = None) -> dict[str, Any] | None:
+    """The accuracy and its 95% interval, on the rows where `among` is true. `None` if none of them has a label."""
+    accuracy, interval = _percents(sample.accuracy(answers, among))
+    size = _size(sample, True if among is None else among[sample.rows])
+    return interval and {**size, "accuracy": accuracy, "interval": interval}  # type: ignore[return-value]
+
+
+def by_class(sample: Sample, answers: np.ndarray, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Each class's labelled images, its recall and its precision. A rate without images is `None`."""
+    given = answers[sample.rows]
+
+    def row(column: int) -> dict[str, Any]:
+        # Without strata the other rows play no part, and a thousand classes would each pay for them.
+        involved = (sample.labels == column) | (given == column) | sample.skipped | ~sample.uniform.all()
+        part = where(sample, involved)
+        recall, precision = _percents(part.recall(answers, column)), _percents(part.precision(answers, column))
+        rates = zip(("recall", "recall_interval", "precision", "precision_interval"), recall + precision, strict=True)
+        return {**_size(part, part.labels == column), **dict(rates)}
+
+    return {name: row(column) for column, name in enumerate(names)}
+
+
+def weakest(classes: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """The class with the lowest recall, if any was missed."""
+    row = classes[name := weakest_first(classes)[0]]
+    return name if row["images"] and row["recall"] < 100 else None
+
+
+def confusions(sample: Sample, answers: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
+    """How many images with each label got each wrong answer, the commonest first."""
+    pairs = np.column_stack([sample.labels, answers[sample.rows]])[~sample.skipped]
+    cells, counts = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return [{"label": names[cells[i, 0]], "answer": names[cells[i, 1]], "images": int(counts[i])} for i in order]
+
+
+def compare(sample: Sample, answers: np.ndarray, baseline: np.ndarray, name: str) -> dict[str, Any] | None:
+    """The gain in points over the baseline of that name, with its paired 95% interval, and what follows from it."""
+    if not sample.labelled:
+        return None
+    after, before = (100 * sample.accuracy(each).value for each in (answers, baseline))
+    _, low, high = (100 * value for value in sample.gain(answers, baseline))
+    outcome, size = "better" if low > 0 else "worse" if high < 0 else "cannot tell", _size(sample)
     return {
-        "images": count,
-        "adapted_accuracy": adapted,
-        "source_only_accuracy": baseline,
+        **size,
+        "baseline": name,
+        "adapted_accuracy": after,
+        "source_only_accuracy": before,
         "interval": [low, high],
         "outcome": outcome,
-        "summary": f"{outcome}. On {count} labelled images the adapted model scores {adapted:.1f}% and {name} "
-        f"{baseline:.1f}%: {adapted - baseline:+.1f} points, with a 95% interval from {low:+.1f} to {high:+.1f}.",
+        "summary": f"{outcome}. With labels for {counted(**size)}, this model scores {after:.1f}% and {name} "
+        f"{before:.1f}%: {after - before:+.1f} points, with a 95% interval from {low:+.1f} to {high:+.1f}.",
     }
+
+
+def reviewed(sample: Sample, answers: np.ndarray, probabilities: np.ndarray, review: Review) -> dict[str, Any]:
+    """The share of the sample that the rule sets aside, and the accuracy on the rest."""
+    aside = review(probabilities)
+    return {"set_aside": percent(aside[sample.rows]), "answered": measure(sample, answers, ~aside)}

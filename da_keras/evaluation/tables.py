@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from da_keras.classifier.review import Review
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.problem import Problem
 from da_keras.data.unknown import known, output_names
-from da_keras.evaluation.truth import Truth
 
 if TYPE_CHECKING:
-    from da_keras.fitting.fitted import Outcome
+    from da_keras.fitted import Outcome
 
 PREDICTION_COLUMNS = ("path", "label", "confidence", "known")
 LABEL_COLUMNS = ("path", "label")
@@ -21,19 +21,23 @@ Table = tuple[Sequence[str], Iterable[Sequence[str]]]
 
 
 def _by_name(problem: Problem, truth: Mapping[str, Collection]) -> list[tuple[Entry, int]]:
-    found = Truth(problem, truth)
-    return [(entry, found.row_of[entry.digest]) for entry in sorted(found.entries, key=lambda entry: entry.name)]
+    row_of = {entry.digest: row for row, entry in enumerate(problem.target.images)}
+    entries = (entry for camera in truth.values() for entry in camera.entries)
+    return [(entry, row_of[entry.digest]) for entry in sorted(entries, key=lambda entry: entry.name)]
 
 
 def _labels(problem: Problem, probabilities: np.ndarray) -> np.ndarray:
     return np.array(output_names(problem.classes.names, probabilities.shape[1]), object)[probabilities.argmax(axis=1)]
 
 
-def predictions(outcome: "Outcome", problem: Problem, truth: Mapping[str, Collection]) -> Table:
+def predictions(
+    outcome: "Outcome", problem: Problem, truth: Mapping[str, Collection], review: Review | None = None
+) -> Table:
     labels, confidence = _labels(problem, outcome.probabilities), outcome.probabilities.max(axis=1)
     scores = known(outcome.probabilities, outcome.unknown)
-    return PREDICTION_COLUMNS, (
-        (entry.name, labels[row], f"{confidence[row]:.6f}", f"{scores[row]:.6f}")
+    flags = review(outcome.probabilities)[:, None].astype(int).astype(str) if review else np.empty((len(labels), 0))
+    return (*PREDICTION_COLUMNS, *(("review",) if review else ())), (
+        (entry.name, labels[row], f"{confidence[row]:.6f}", f"{scores[row]:.6f}", *flags[row].tolist())
         for entry, row in _by_name(problem, truth)
     )
 
@@ -44,9 +48,11 @@ def comparison(outcome: "Outcome", problem: Problem, truth: Mapping[str, Collect
     return ("path", "sha256", "adapted", "source_only"), rows
 
 
-def spot_check(problem: Problem, rows: Iterable[int]) -> Table:
-    """By absolute path, so that `evaluate` finds the images from anywhere."""
-    return LABEL_COLUMNS, ((str(problem.target.images[row].path.absolute()), "") for row in rows)
+def suspects(problem: Problem, found: Iterable[tuple[int, int]]) -> Table:
+    """Of source rows with the classes that are suggested for them."""
+    source, names = problem.source, problem.classes.names
+    rows = ((source.images[row].name, names[source.labels[row]], names[suggestion]) for row, suggestion in found)
+    return (*LABEL_COLUMNS, "suggestion"), rows
 
 
 def to_label(problem: Problem, rows: Iterable[int]) -> Table:

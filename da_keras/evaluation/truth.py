@@ -1,9 +1,8 @@
-"""Lays a target's own labels and its spot check beside its rows, and leaves out those that cannot be evidence."""
+"""Lays a target's own labels beside its rows, and leaves out those that cannot be evidence."""
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,33 +10,27 @@ from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_LABEL, Problem
 from da_keras.data.unknown import UNKNOWN, unknown_column
-
-
-class Sample(NamedTuple):
-    """Target rows and their true columns. `unknown` has its column here even if the classifier lacks it."""
-
-    rows: np.ndarray
-    labels: np.ndarray
-
-    def once(self) -> "Sample":
-        """A copy of an image is no more evidence than the image."""
-        rows, first = np.unique(self.rows, return_index=True)
-        return Sample(rows, self.labels[first])
-
-    def within(self, rows: np.ndarray) -> "Sample":
-        kept = np.isin(self.rows, rows)
-        return Sample(self.rows[kept], self.labels[kept])
-
-    def correct(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities[self.rows].argmax(axis=1) == self.labels
+from da_keras.evaluation.intervals import Sample
 
 
 @dataclasses.dataclass(frozen=True)
 class Truth:
-    """A problem's target, with each camera's files as they came."""
+    """A problem's target, with each camera's files as they came.
+
+    Attributes:
+        scenes: each row's.
+        barred: rows whose labels the model has learnt elsewhere, besides those that are files of the source.
+    """
 
     problem: Problem
     cameras: Mapping[str, Collection]
+    scenes: np.ndarray
+    barred: np.ndarray | None = None
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Of the columns. `unknown` has one even if the classifier lacks it."""
+        return list(dict.fromkeys((*self.problem.classes.names, self.problem.classes.other)))
 
     @functools.cached_property
     def row_of(self) -> dict[str, int]:
@@ -50,33 +43,35 @@ class Truth:
 
     @functools.cached_property
     def taught(self) -> np.ndarray:
-        return self.problem.target.labels != NO_LABEL
-
-    @functools.cached_property
-    def in_source(self) -> np.ndarray:
-        """Rows whose label the model learnt from the source. A target that is all source is scored as it is."""
-        source = {entry.digest for entry in self.problem.source.images}
-        shared = np.array([digest in source for digest in self.row_of])
-        return shared & ~(shared | self.taught).all()
+        """Whether each row is of a scene with a label that taught."""
+        return np.isin(self.scenes, self.scenes[self.problem.target.labels != NO_LABEL])
 
     @functools.cached_property
     def fair(self) -> np.ndarray:
-        """Whether each row may be scored."""
-        return ~self.taught & ~self.in_source
+        """Whether each row may be scored: the model has learnt no label of its scene."""
+        source = {entry.digest for entry in self.problem.source.images}
+        learnt = np.array([entry.digest in source for entry in self.problem.target.images])
+        if self.barred is not None:
+            learnt[self.barred] = True
+        return ~self.taught & ~np.isin(self.scenes, self.scenes[learnt])
 
-    def sample(self, labels: Iterable[tuple[str, str | None]]) -> Sample:
-        """Those pairs of digest and label that may be scored."""
+    @functools.cached_property
+    def files(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the true column of each file that came with a label and may be scored."""
         columns = {UNKNOWN: unknown_column(self.problem.classes.names), **self.problem.classes.index}
-        pairs = [(self.row_of[d], columns[label]) for d, label in labels if label in columns and d in self.row_of]
-        return Sample(*np.array(pairs, int).reshape(-1, 2).T).within(np.flatnonzero(self.fair))
+        pairs = [(self.row_of[entry.digest], columns[entry.label]) for entry in self.entries if entry.label in columns]
+        rows, labels = np.array(pairs, int).reshape(-1, 2).T
+        return rows[self.fair[rows]], labels[self.fair[rows]]
 
     @functools.cached_property
     def own(self) -> Sample:
-        """The labels that came with the target, one for each file."""
-        return self.sample((entry.digest, entry.label) for entry in self.entries)
+        """Every row that may be scored, once. Those that came without a label are as if skipped."""
+        labels, rows = np.full(len(self.fair), NO_LABEL), np.flatnonzero(self.fair)
+        labels[self.files[0]] = self.files[1]
+        return Sample.simple(rows, labels[rows], self.scenes[rows])
 
     def left_out(self) -> dict[str, int]:
         """How many files are not scored, by the first reason that applies."""
         rows = np.array([self.row_of[entry.digest] for entry in self.entries])
         taught, fair = int(self.taught[rows].sum()), int(self.fair[rows].sum())
-        return {"taught": taught, "in_source": len(rows) - fair - taught, "no_label": fair - len(self.own.rows)}
+        return {"taught": taught, "in_source": len(rows) - fair - taught, "no_label": fair - len(self.files[0])}

@@ -1,0 +1,271 @@
+"""The report's top: can the model be shipped, what is weak, and the one thing to do next.
+
+Every sentence, the colour and the advice on labelling follow from one `_Step`, so that they cannot disagree.
+Its input is the figures of `metrics.json`, in percent.
+"""
+
+import enum
+import math
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from da_keras.data.unknown import UNKNOWN
+from da_keras.progress import some
+
+Figures = Mapping[str, Any]
+
+RED_BELOW = 50
+GREEN_FROM = 80
+# With fewer scenes, neither a share of the answers nor a measurement says much.
+FEW_SCENES = 10
+_NEARLY_ALL = 95
+_MOSTLY_UNKNOWN = 75
+_MANY_UNKNOWN = 10
+# In points: the gap between a class's share of the answers and of the source that is worth a remark.
+_SKEW = 30
+# In points: a round of labels that moved the result by less has bought little.
+_LITTLE_CHANGE = 2
+# Commands are for the run's own folder, so that they name no path and outlive a move.
+_HERE = "=."
+
+
+class _Step(enum.Enum):
+    """The value is the command."""
+
+    COLLECT = "train --run_dir=."
+    CHECK = "label --run_dir=. --spot_check"
+    TEACH = "label --run_dir=."
+    IMPROVE = "train --run_dir=. --source=<source> --source=<more images>"
+    DECIDE = "train --run_dir=. --max_error=<percent>"
+    SHIP = "monitor --model=. --images=<new images> --output=drift.json --fail_on_drift"
+
+
+def span(interval: Sequence[float]) -> str:
+    """Rounded outwards."""
+    return f"{math.floor(interval[0] + 1e-9)} to {math.ceil(interval[1] - 1e-9)}%"
+
+
+def counted(images: int, scenes: int | None = None) -> str:
+    """As in "216 images, about 18 scenes"."""
+    text = f"{images:,} image{'s' * (images != 1)}"
+    return text if scenes in (None, images) else f"{text}, about {scenes:,} scene{'s' * (scenes != 1)}"
+
+
+def promises(guarantee: Figures) -> str:
+    """What `--max_error` and `--min_recall` ask for."""
+    parts = [f"at least {share:g}% of {name} is found or set aside" for name, share in guarantee["min_recall"].items()]
+    if guarantee["max_error"] is not None:
+        parts.insert(0, f"at most {guarantee['max_error']:g}% of the answers that are not set aside are wrong")
+    return ", and ".join(parts)
+
+
+def _alarms(figures: Figures) -> Iterator[str]:
+    """Faults that show without labels, unless a measurement has cleared them."""
+    if figures["scenes"] < FEW_SCENES:
+        return
+    classes, measured = figures["classes"], figures["measured"]
+    if figures["unknown_share"] > _MOSTLY_UNKNOWN and not (measured and figures["accuracy_range"][0] >= RED_BELOW):
+        yield f"{figures['unknown_share']:.0f}% of the images fit none of the classes."
+    name = max(classes, key=lambda name: classes[name]["share"])
+    others = [row for other, row in classes.items() if other != name and row["images"]]
+    # A high accuracy clears nothing here: it is what a model scores that never finds a rare class.
+    found = measured and others and sum(row["recall"] for row in others) / len(others) >= RED_BELOW
+    if classes[name]["share"] >= _NEARLY_ALL > figures["unknown_share"] and not found:
+        yield (
+            f"The model answers {name} for {classes[name]['share']:.0f}% of the images, and nothing shows that it "
+            "finds the other classes."
+        )
+
+
+def _is_missed(row: Figures) -> bool:
+    """Whether a class is clearly below the bar, or was missed in most of several scenes."""
+    return bool(row["images"]) and (
+        row["recall_interval"][1] < GREEN_FROM or (row["recall"] < RED_BELOW and row["scenes"] > 1)
+    )
+
+
+def _is_stalled(labels: Figures | None) -> bool:
+    """Whether the last round of labels left the answers, and the accuracy, about where they were."""
+    if not labels:
+        return False
+    *_, before, last = {"changed": 0, "accuracy": None}, *labels["rounds"]
+    pairs = [(last.get(key), before.get(key)) for key in ("changed", "accuracy")]
+    return all(abs(now - then) < _LITTLE_CHANGE for now, then in pairs if now is not None and then is not None)
+
+
+def _obstacle(figures: Figures, alarms: Sequence[str]) -> str | None:
+    """What a measurement shows to stand in the way of shipping."""
+    guarantee = figures["guarantee"]
+    if alarms:
+        return "the model cannot be relied on"
+    if figures["accuracy"] < RED_BELOW:
+        return "most answers are wrong"
+    if figures["accuracy"] < GREEN_FROM and not (guarantee and guarantee["max_error"] is not None):
+        return "too many answers are wrong"
+    if figures["comparison"]["outcome"] == "worse":
+        return f"it is worse than {baseline_name(figures['baseline'])}"
+    if figures["weak_camera"]:
+        return "one camera is far behind the others"
+    watched = guarantee["min_recall"] if guarantee else {}
+    if missed := [name for name, row in figures["classes"].items() if _is_missed(row) and name not in watched]:
+        return f"it misses too much of {some(missed, 3)}"
+    if guarantee and not guarantee["kept"] and not (guarantee["more_labels"] or guarantee["more_scenes"]):
+        return "it is not accurate enough for your promise"
+    return None
+
+
+def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
+    """The colour, the answer to "Can I ship it?", and the step."""
+    guarantee, waiting = figures["guarantee"], figures["to_check"]
+    if not figures["measured"]:
+        step = _Step.CHECK if figures["scenes"] >= FEW_SCENES and waiting else _Step.COLLECT
+        if alarms:
+            return "red", "No: the answers look wrong.", step
+        return "amber", "Not yet: nobody has checked its answers.", step
+    low, high = figures["accuracy_range"]
+    if figures["measured_on"]["scenes"] < FEW_SCENES and high >= GREEN_FROM and not alarms:
+        return "amber", "Not yet: too few answers were checked.", _Step.CHECK if waiting else _Step.COLLECT
+    if obstacle := _obstacle(figures, alarms):
+        step = _Step.IMPROVE if _is_stalled(figures["labels"]) else _Step.TEACH
+        if alarms or figures["accuracy"] < RED_BELOW:
+            return "red", f"No: {obstacle}.", step
+        return "amber", f"Not yet: {obstacle}.", step
+    if guarantee and not guarantee["kept"]:
+        step = _Step.CHECK if waiting and not guarantee["more_scenes"] else _Step.COLLECT
+        return "amber", "Not yet: your promise needs more checked answers.", step
+    if guarantee and (guarantee["max_error"] is not None or low >= GREEN_FROM):
+        aside = 100 - guarantee["answered"]
+        return "green", f"Yes, with a person for the {aside:.0f}% of images that it sets aside.", _Step.SHIP
+    if low >= GREEN_FROM:
+        return "green", f"Yes, if {math.floor(low)}% right is enough for you.", _Step.SHIP
+    return "amber", f"Only if {math.floor(low)}% right is enough for you.", _Step.CHECK if waiting else _Step.DECIDE
+
+
+def _weak_points(figures: Figures) -> Iterator[str]:
+    classes = figures["classes"]
+    if name := figures["weakest_class"]:
+        row = classes[name]
+        taken = next((pair for pair in figures["confusions"] if pair["label"] == name), None)
+        yield (
+            f"The weakest class is {name}: the model finds {row['recall']:.0f}% of it ({span(row['recall_interval'])}, "
+            f"on {counted(row['images'], row['scenes'])})"
+            + (f", and most often takes it for {taken['answer']}." if taken else ".")
+        )
+    if figures["weak_camera"]:
+        yield f"The camera {figures['weak_camera']} is far behind the others."
+    if figures["scenes"] < FEW_SCENES:
+        yield f"The target is too small to judge by: {counted(figures['images'], figures['scenes'])}."
+        return
+    learnt = {name: row for name, row in classes.items() if row["source_share"]}
+    if figures["measured"]:
+        if unseen := [name for name, row in classes.items() if not row["images"] and name != UNKNOWN]:
+            yield f"No checked image shows {some(unseen, 3)}, so nothing says how much of that is found."
+        return
+    for name, row in learnt.items():
+        if row["source_share"] + _SKEW <= row["share"] < _NEARLY_ALL:
+            yield (
+                f"The model answers {name} for {row['share']:.0f}% of the images, against {row['source_share']:.0f}% "
+                "of the source. If that is not what the camera sees, it is wrong."
+            )
+    if never := [name for name, row in learnt.items() if not row["share"]]:
+        yield f"It never answers {some(never, 3)}."
+    if _MANY_UNKNOWN < figures["unknown_share"] <= _MOSTLY_UNKNOWN:
+        yield f"It calls {figures['unknown_share']:.0f}% of the images unknown: of none of the classes."
+
+
+def _next_step(figures: Figures, step: _Step) -> str:
+    more = "more " * bool(figures["spot_check"])
+    return {
+        _Step.COLLECT: "Add more images of other scenes to the target, and update the run.",
+        _Step.CHECK: f"Do the spot check: label {figures['to_check']} {more}random images, to measure the accuracy.",
+        _Step.TEACH: f"Teach the model: label the {'next' if figures['labels'] else 'first'} few dozen images that "
+        "it asks about.",
+        _Step.IMPROVE: "More labels have stopped helping. Add source images like those that the model gets wrong.",
+        _Step.DECIDE: "If it is not, say how many mistakes you can bear. Doubtful images then go to a person.",
+        _Step.SHIP: "Use the model, and watch for the day when the pictures change.",
+    }[step]
+
+
+def baseline_name(name: str) -> str:
+    return "source-only" if name.startswith("source_only") else name
+
+
+def summarise(figures: Figures) -> dict[str, Any]:
+    """The keys of `metrics.json` that judge the others."""
+    alarms = list(_alarms(figures))
+    colour, ship, step = _decide(figures, alarms)
+    labels = figures["labels"]
+    if labels:
+        advice = {
+            _Step.TEACH: "Another round is worth the time.",
+            _Step.IMPROVE: "Another round is hardly worth the time: the last one changed little.",
+            _Step.CHECK: "Do the spot check before another round: it shows whether one is needed.",
+        }.get(step, "Another round is not the next thing to do.")
+        labels = {**labels, "another_round": step is _Step.TEACH, "advice": advice}
+    return {
+        "colour": colour,
+        "ship": ship,
+        "alarms": alarms,
+        "weak_points": list(_weak_points(figures)),
+        "next_step": _next_step(figures, step),
+        "next_command": f"python -m da_keras.{step.value}",
+        "labels": labels,
+    }
+
+
+def with_exports(figures: Figures, exported: bool, stale: Sequence[str]) -> dict[str, Any]:
+    """A model that is fit to ship must be exported first. `stale` names the formats that hold an earlier one."""
+    warning = f"Stale exports: what is served from {', '.join(stale)} is still an earlier model than this one."
+    added = {"stale": warning if stale else None}
+    if figures["colour"] == "green" and (stale or not exported):
+        added |= {"next_step": "Export this model.", "next_command": "python -m da_keras.export --run_dir=."}
+    return {**figures, **added}
+
+
+def weakest_first(classes: Figures) -> list[str]:
+    """By recall, and of equals the one that is most surely low. Those without a labelled image come last."""
+    return sorted(
+        classes,
+        key=lambda name: (row["recall"], row["recall_interval"][1]) if (row := classes[name])["images"] else (101, 0),
+    )
+
+
+def headline(figures: Figures) -> str:
+    return f"Measured accuracy: {span(figures['accuracy_range'])}" if figures["measured"] else "Accuracy: Not measured"
+
+
+def promise(guarantee: Figures) -> str:
+    """The state of the guarantee."""
+    asked = promises(guarantee)
+    if guarantee["kept"]:
+        return (
+            f"Promise kept, with 95% confidence: {asked}. The model answers {guarantee['answered']:.0f}% of the "
+            "images, and sets the rest aside for a person. Drift voids this promise."
+        )
+    needed, lacking = guarantee["more_labels"] + guarantee["more_scenes"], guarantee["more_scenes"]
+    way = f"It needs {needed:,} more spot-check label{'s' * (needed != 1)}"
+    way += f", {lacking:,} of them on scenes that the target does not have yet." if lacking else "."
+    if not needed:
+        way = "The spot check found too many mistakes for it, or has too many skipped images."
+    return f"Promise not yet kept: {asked}. Until it is, every image is set aside for a person. {way}"
+
+
+def lines(figures: Figures, run_dir: str | os.PathLike[str]) -> Iterator[str]:
+    """The summary for a terminal, of the figures as they are or `with_exports`."""
+    if figures["target_accuracy"] is not None:
+        yield f"Target accuracy, {figures['baseline']}: {figures['source_only_target_accuracy']:.1f}%"
+        yield f"Target accuracy, {figures['method']}: {figures['target_accuracy']:.1f}%"
+    yield f"Target: {counted(figures['images'], figures['scenes'])}"
+    yield f"Verdict: {figures['verdict']}"
+    yield f"{headline(figures)}. {figures['basis']}"
+    yield f"Can I ship it? {figures['ship']}"
+    if figures["guarantee"]:
+        yield promise(figures["guarantee"])
+    yield from (f"Warning: {alarm}" for alarm in figures["alarms"])
+    yield from figures["weak_points"]
+    if figures.get("stale"):
+        yield figures["stale"]
+    yield f"Next: {figures['next_step']}"
+    yield "  " + figures["next_command"].replace(_HERE, f"={shlex.quote(os.fspath(run_dir))}", 1)
