@@ -128,8 +128,8 @@ class Backbone:
             return self.preset.download.fetch(self.cache)
         except DownloadError as error:
             raise UserError(
-                f"Cannot get the weights of {self.name}: {error}. Fetch that file elsewhere and pass "
-                "--weights=<file>, or pass --weights=none to train from scratch."
+                f"Cannot get the weights of {self.name}: {error}. You can also fetch {self.preset.download.url} "
+                "elsewhere and pass --weights=<file>, or pass --weights=none to train from scratch."
             ) from error
 
     @contextlib.contextmanager

@@ -10,7 +10,8 @@ from da_keras.backbones import HUB_PREFIX
 from da_keras.backbones.presets import IMAGENET_MEAN, IMAGENET_STD, Preset, of_transformer
 from da_keras.backbones.text import TOKENIZER, TextTower
 from da_keras.backbones.transformer import ACTIVATIONS, TANH_GELU, Transformer
-from da_keras.backbones.weights import CHECKPOINT, LocalFile
+from da_keras.backbones.weights import CHECKPOINT, LocalFile, MissingFileError, hub_download
+from da_keras.data.downloads import DownloadError
 from da_keras.errors import UserError, brief
 from da_keras.progress import log
 
@@ -36,22 +37,19 @@ class _Repository:
         self._name, _, revision = address.partition("@")
         self._revision = revision or None
         if not self._is_local:
+            if address.startswith((".", "~")) or self._folder.is_absolute() or self._folder.exists():
+                raise UserError("it is not a folder.")
             self._revision = self.needed("config.json").parent.name
 
     def optional(self, name: str) -> Path | None:
         if self._is_local:
             return self._folder / name if (self._folder / name).is_file() else None
-        import huggingface_hub as hub
-
         try:
-            cached = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
-            if cached is None:
-                return Path(hub.hf_hub_download(self._name, name, revision=self._revision))
-            return Path(cached) if isinstance(cached, str) else None
-        except hub.errors.RemoteEntryNotFoundError:
+            return hub_download(self._name, name, self._revision)
+        except MissingFileError:
             return None
-        except Exception as error:  # The Hub's client passes on the errors of several libraries.
-            raise UserError(f"it is not a folder, and the Hub did not give its {name}: {brief(error)}") from error
+        except DownloadError as error:
+            raise UserError(f"{error}.") from error
 
     def needed(self, name: str) -> Path:
         if path := self.optional(name):

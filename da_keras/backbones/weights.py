@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,6 +15,56 @@ from da_keras.data.downloads import DownloadError, download
 from da_keras.errors import brief
 
 CHECKPOINT = "model.safetensors"
+
+
+class MissingFileError(DownloadError):
+    """The repository is there, and has no such file."""
+
+
+def _server() -> str:
+    from huggingface_hub import constants
+
+    return constants.ENDPOINT + (" (from HF_ENDPOINT)" if os.environ.get("HF_ENDPOINT") else "")
+
+
+def _cause(error: BaseException, repository: str, revision: str | None) -> str:
+    from huggingface_hub import errors
+
+    # The client wraps most failures in advice to check the connection.
+    while isinstance(error, errors.LocalEntryNotFoundError | ValueError) and error.__cause__:
+        error = error.__cause__
+    server, log_in = _server(), "log in with `hf auth login` or HF_TOKEN"
+    causes = {
+        errors.HFValidationError: "it is not a folder, nor a repository's name",
+        errors.OfflineModeIsEnabled: "HF_HUB_OFFLINE forbids downloads, and the Hub's cache lacks a good copy",
+        errors.GatedRepoError: f"{repository} is gated: accept its terms on its page at {server}, and {log_in}",
+        errors.RevisionNotFoundError: f"{repository} has no revision {revision} at {server}",
+        errors.RepositoryNotFoundError: f"{server} has no {repository}, or it is private and you must {log_in}",
+        errors.FileMetadataError: f"{server} answers, but not as the Hugging Face Hub does",
+    }
+    if known := next((cause for kind, cause in causes.items() if isinstance(error, kind)), None):
+        return known
+    if isinstance(error, errors.HfHubHTTPError):
+        return f"{server} answered with the HTTP status {error.response.status_code}"
+    if isinstance(error, OSError) and error.errno:
+        return f"the Hub's cache, in HF_HOME, cannot be written ({brief(error)})"
+    return f"{server} cannot be reached ({brief(error)})"
+
+
+def hub_download(repository: str, name: str, revision: str | None, again: bool = False) -> Path:
+    """A file in the Hub's cache, fetched if it is not there or with `again`."""
+    import huggingface_hub as hub
+
+    try:
+        cached = None if again else hub.try_to_load_from_cache(repository, name, revision=revision)
+        found = cached or hub.hf_hub_download(repository, name, revision=revision, force_download=again)
+    except hub.errors.RemoteEntryNotFoundError:
+        found = None
+    except Exception as error:  # The Hub's client passes on the errors of several libraries.
+        raise DownloadError(_cause(error, repository, revision)) from error
+    if not isinstance(found, str):  # The cache also notes which files a repository lacks.
+        raise MissingFileError(f"{repository} has no {name} at {_server()}")
+    return Path(found)
 
 
 def _remembered_sha256(path: Path, cache: Path) -> str:
@@ -39,18 +90,11 @@ class HubFile:
         return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.name}"
 
     def fetch(self, cache: Path) -> Path:
-        import huggingface_hub
-
         for again in (False, True):  # The second round replaces a damaged copy.
-            try:
-                path = huggingface_hub.hf_hub_download(
-                    self.repository, self.name, revision=self.revision, force_download=again
-                )
-            except Exception as error:  # The Hub's client passes on the errors of several libraries.
-                raise DownloadError(f"{self.url} failed: {brief(error)}") from error
-            if _remembered_sha256(Path(path), cache) == self.sha256:
-                return Path(path)
-        raise DownloadError(f"{self.url} gave a file with the wrong hash")
+            path = hub_download(self.repository, self.name, self.revision, again)
+            if _remembered_sha256(path, cache) == self.sha256:
+                return path
+        raise DownloadError(f"{_server()} gave a file with the wrong hash for {self.url}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Class names as directions in the space of a backbone's features."""
 
+import collections
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,11 +20,23 @@ from da_keras.progress import bar, log
 
 PROMPTS = ("this is a photo of {}.", "{}")
 _NAMES_AT_ONCE = 16
+_BETWEEN_WORDS = re.compile(
+    r"(?:[\s_/\\\-\ud800-\udfff]|\.(?!\d))+"  # The point in 1.5 stays.
+    r"|(?<=[^\W\dA-Z_][a-z])(?=[A-Z])"  # AnnualCrop, but not iPhone or McIntosh.
+    r"|(?<=[A-Z])(?=[A-Z][a-z]{2})"  # USBStick, but not DVDs.
+)
+_INDEX = re.compile(r"^(?:\d+|n\d{8}) (?=[^\W\d])")
 
 
-def words(name: str) -> str:
-    """A folder's name as the text tower was taught to read: lower case, with spaces between the words."""
-    return re.sub(r"[\s_/\\\-\ud800-\udfff]+", " ", name).strip().lower()
+def words(names: Sequence[str]) -> list[str]:
+    """Folders' names as the text tower was taught to read: lower case, with spaces between the words.
+
+    A number or WordNet id before the words is dropped, unless only it tells two names apart, as in `10_euro`.
+    """
+    whole = [_BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().lower() for name in names]
+    bare = {each: _INDEX.sub("", each) for each in whole}
+    counts = collections.Counter(bare.values())
+    return [bare[each] if counts[bare[each]] == 1 else each for each in whole]
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -50,7 +64,7 @@ def embed(backbone: Backbone, names: Sequence[str]) -> np.ndarray | None:
         return None
     settings = {**dataclasses.asdict(tower), "tokenizer": files.sha256(tokenizer)}
     cache = Cache(backbone.cache, "names", [backbone.weights_id, settings, PROMPTS])
-    texts = [words(name) for name in names]
+    texts = words(names)
     stored = {each: cache.get(files.fingerprint(each)) for each in texts}
     found = {each: np.frombuffer(data, "<f4") for each, data in stored.items() if data is not None}
     if missing := [each for each in stored if each not in found]:

@@ -1,9 +1,11 @@
 import json
 import shutil
+import time
 
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub import constants
 
 import da_keras
 from da_keras import UserError
@@ -81,3 +83,48 @@ def test_pickled_weights_are_not_read(tmp_path):
         Backbone(name)
     with pytest.raises(UserError, match="is not a folder"):
         Backbone(f"hf:{tmp_path}/missing")
+
+
+def answering(status, **headers):
+    def respond(handler):
+        handler.send_response(status)
+        for name, value in {"Content-Length": "0", **headers}.items():
+            handler.send_header(name.replace("_", "-"), value)
+        handler.end_headers()
+
+    return respond
+
+
+@pytest.fixture
+def hub_at(tmp_path, monkeypatch):
+    """Points the Hub's client, with an empty cache and no token, at a server of the test's own."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+
+    def point(url):
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+
+    return point
+
+
+@pytest.mark.parametrize("name", ["resnet18", "hf:someone/model"])
+@pytest.mark.parametrize(
+    ("respond", "cause"),
+    [
+        (answering(401, X_Error_Code="GatedRepo"), "is gated: accept its terms"),
+        (answering(404, X_Error_Code="RepoNotFound"), r"HF_ENDPOINT\) has no \w+/.*private"),
+        (answering(404, X_Error_Code="RevisionNotFound"), "has no revision"),
+        (answering(200), r"127.0.0.1:\d+ \(from HF_ENDPOINT\) answers, but not as the Hugging Face Hub"),
+        (answering(404), r"HF_ENDPOINT\) answered with the HTTP status 404"),
+        (lambda handler: None, r"HF_ENDPOINT\) cannot be reached"),
+        (None, "HF_HUB_OFFLINE forbids"),
+    ],
+)
+def test_a_failed_download_gives_its_true_cause(name, respond, cause, hub_at, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", respond is None)
+    with helpers.serve(respond or answering(500)) as url, pytest.raises(UserError, match=cause):
+        hub_at(url)
+        Backbone(name).checkpoint  # noqa: B018

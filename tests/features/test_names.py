@@ -46,3 +46,23 @@ def test_without_a_download_the_tokenizer_must_be_beside_the_weights(tmp_path, m
     shutil.copy(SIGLIP / "tokenizer.json", tmp_path)
     found = names.embed(Backbone("tiny", weights, cache=tmp_path), NAMES)
     np.testing.assert_allclose(found, np.load(REFERENCES)["tiny_names"], atol=1e-5)
+
+
+def test_folders_names_are_read_as_words():
+    expected = {
+        "AnnualCrop": "annual crop",
+        "001.Black_footed_Albatross": "black footed albatross",
+        "n02085620-Chihuahua": "chihuahua",
+        "Tomato___Late_blight": "tomato late blight",
+        "03 - USBStick": "usb stick",
+        "Cre\u0300meBrûlée": "crème brûlée",
+        "iPhone": "iphone",
+        "DVDs": "dvds",
+        "milk_1.5_litres": "milk 1.5 litres",
+        "3D_printer": "3d printer",
+        "747-400": "747 400",
+        "7": "7",
+        "10_euro": "10 euro",
+        "20_euro": "20 euro",
+    }
+    assert dict(zip(expected, names.words(list(expected)), strict=True)) == expected
