@@ -8,7 +8,7 @@ from pathlib import Path
 
 from da_keras import files
 from da_keras.annotation import statements, views
-from da_keras.annotation.log import MEASURE, TEACH, Annotation, Log, Role
+from da_keras.annotation.log import ANSWERS, MEASURE, TEACH, Annotation, Log, Role
 from da_keras.annotation.statements import Statement
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
@@ -87,17 +87,21 @@ def _time(row: Row) -> datetime.datetime | None:
 
 def _entries(log: Log, table: Table, said: Sequence[Statement], role: Role | None) -> Iterator[Annotation]:
     passed, origin = views.passed_over(log, said), str(table.file)
+    timed = {(e.digest, datetime.datetime.fromisoformat(e.time)): e.label for e in log.entries if e.kind in ANSWERS}
     for row, image, label in said:
         last, time = log.answers.get(image.digest), _time(row)
         stated = role or _ROLES.get(row.cells.get("role", ""))
-        if time and last and time <= datetime.datetime.fromisoformat(last.time):
+        if time and timed.get((image.digest, time), label) != label:
+            time = None  # The row was edited after the page had saved it.
+        is_late = time and last and time <= datetime.datetime.fromisoformat(last.time)
+        if is_late and (log.was_labelled(image.digest) or not label):
             continue
         when = time.astimezone(datetime.UTC).isoformat(timespec="microseconds") if time else ""
         is_declined = bool(row.label) or row.cells.get("wascancelled", "").lower() == "true"
         if label:
             written = () if time else (row.path, row.label)
             yield Annotation("label", image.digest, stated, label, image.name, origin, written, when)
-        elif time or (not last and image.digest in log.asked and (stated or is_declined or image.digest in passed)):
+        elif time or (not last and image.digest in log.asked and (is_declined or image.digest in passed)):
             yield Annotation("skip", image.digest, stated, None, image.name, origin, time=when)
 
 

@@ -146,6 +146,9 @@ class Log:
     def skipped(self) -> set[str]:
         return {digest for digest, last in self.answers.items() if last.kind == "skip"}
 
+    def was_labelled(self, digest: str) -> bool:
+        return digest in self._settled
+
     def has_taught(self, digest: str) -> bool:
         """Whether it ever had a label that teaches. Whoever gave that may have seen the model's answer."""
         return self._settled.get(digest) == TEACH

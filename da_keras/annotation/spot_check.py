@@ -130,9 +130,10 @@ class SpotCheck:
         usual, available = min(SIZE, third), min(int(np.sum(~found.taught)), len(found.rows) - min(SIZE, third))
         size = min(max(size, usual), available)
         reserved = _first(order, found, max(size, min(third, _RESERVE)))
-        if size == usual:  # What has been asked for to teach stays so, unless a guarantee needs it.
-            teaching = [row for row, image in enumerate(images) if image.digest in log.asked]
-            order = order[found.drawn[order] | ~np.isin(order, found.of_row[teaching])]
+        # An open question that teaches stays one, unless a guarantee needs its scene or the check is half empty.
+        teaching = [row for row, image in enumerate(images) if image.digest in log.asked]
+        free = order[found.drawn[order] | ~np.isin(order, found.of_row[teaching])]
+        order = free if size == usual <= 2 * len(free) else order
         uniform = _answered_start(order, found, min(_LEAST_SCORE, len(_first(order, found, size))))
         asked = _first(order, found, max(size, len(_first(uniform, found, len(uniform)))))
         sampled, places = uniform, np.arange(len(asked)) / max(len(asked), 1)

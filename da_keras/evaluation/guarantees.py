@@ -5,6 +5,7 @@ on one path, from reviewing everything to reviewing nothing, which is laid witho
 an exact binomial test of every promise, and the tests are taken in a fixed sequence until one fails.
 """
 
+import bisect
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ EVERYTHING = Review(min_confidence=2.0)
 _STEPS = 200
 # A test of a few answers fails even if none is wrong, and one of all fails if the model has any doubtful ones. So the
 # sequence starts where this share is answered.
-_START = 0.68
+_START = 0.55
 # The spot check is planned to hold this many wrong answers at the promised rate: 100 labels for 10%.
 _PLANNED_ERRORS = 10
 
@@ -113,7 +114,7 @@ def _counts(promise: Promise, answered: np.ndarray, answers: np.ndarray, labels:
     return counts
 
 
-def _starts(promise: Promise, shares: np.ndarray, rows: int) -> list[int]:
+def _starts(promise: Promise, path: list[Review], probabilities: np.ndarray, rows: int) -> list[int]:
     """The rules at which a sequence begins. A large sample can spare some risk for more careful ones."""
     if promise.max_error is None:
         return [0]
@@ -121,7 +122,7 @@ def _starts(promise: Promise, shares: np.ndarray, rows: int) -> list[int]:
     wanted = [max(_START, min(1.15 * least, 1))]
     while wanted[-1] / 2 > 2.5 * least:
         wanted.append(wanted[-1] / 2)
-    return sorted({min(int(np.searchsorted(shares, share)), len(shares) - 1) for share in wanted})
+    return sorted({bisect.bisect_left(path, share, key=lambda rule: np.mean(~rule(probabilities))) for share in wanted})
 
 
 def _last_accepted(p_values: np.ndarray, starts: list[int]) -> int | None:
@@ -142,15 +143,15 @@ def planned_size(promise: Promise, probabilities: np.ndarray, sample: Sample | N
     """The labels with which a good model can prove the promise. The rarer a watched class, the more."""
     sizes = [0 if promise.max_error is None else _PLANNED_ERRORS / promise.max_error]
     for column, share in promise.min_recall.items():
-        # The model's class prior counts as ten labels.
-        seen, count = 10 * float(probabilities[:, column].mean()), 10.0
+        # The model's class prior counts as fifty labels, beside half an image of the class.
+        seen, count = 50 * float(probabilities[:, column].mean()) + 0.5, 50.5
         if sample is not None and sample.labelled:
             seen += sample.labelled * np.average(
                 (sample.labels == column)[~sample.skipped], weights=sample.weights[~sample.skipped]
             )
             count += sample.labelled
         needed = least_trials(1 - share)
-        sizes.append((needed + math.sqrt(needed)) * count / max(seen, 1.0))
+        sizes.append((needed + math.sqrt(needed)) * count / seen)
     return math.ceil(round(max(sizes), 6))
 
 
@@ -172,7 +173,7 @@ def certify(promise: Promise, probabilities: np.ndarray, scenes: np.ndarray, sam
     answered = np.array([~rule(drawn) for rule in path])
     counts = _counts(promise, answered, drawn.argmax(axis=1), labels)
     p_values = np.max([np.where(trials, bdtr(failures, trials, rate), 1) for failures, trials, rate in counts], axis=0)
-    starts = _starts(promise, np.array([np.mean(~rule(typical)) for rule in path]), len(labels))
+    starts = _starts(promise, path, typical, len(labels))
     last = _last_accepted(p_values, starts)
     review = EVERYTHING if last is None else path[last]
     size = len(labels)

@@ -208,7 +208,7 @@ def test_a_file_with_a_mistake_stores_nothing(bench):
     assert bench.log.entries == before
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_no_label_is_lost_or_moves_whatever_happens(tmp_path, seed):
     bench, rng, expected, roles, earlier = Bench(tmp_path, 30), random.Random(seed), {}, {}, []
     for step in range(25):

@@ -12,7 +12,7 @@ from da_keras.errors import UserError
 from da_keras.progress import log, some
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
-_DEEPEST, _MOST_VISITS = 64, 1000
+_DEEPEST, _MOST_VISITS = 64, 100
 
 
 def has_image_suffix(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -43,7 +44,7 @@ _NOT_LABELS = re.compile(
     "cam(era)?|date(time)?|time(stamp)?|width|height|size|bytes|split|fold|subset|notes?|comments?|confidence|known"
     "|score|sha|md|hash|url|index|unnamed|path|file(name)?|reason"
 )
-_LINES_TO_EXAMINE = 100
+_LINES_TO_EXAMINE, _CHARACTERS_TO_EXAMINE = 100, 30_000
 _ADVICE = "Quote names that hold the separator, and name the columns in a header with path and label."
 
 # The images that a cell may mean.
@@ -290,8 +291,10 @@ def read_table(file: Path, finders: Iterable[Finder]) -> Table:
     lines, layouts = tools.lines_of_json(file) if file.suffix.lower() == ".json" else read_lines(file), []
     refuse_long_lines(file, lines)
     lines = tools.lines_of_numbered_list(file, lines) or lines
+    sizes = itertools.accumulate(map(len, lines[:_LINES_TO_EXAMINE]))
+    start = lines[: max(sum(size <= _CHARACTERS_TO_EXAMINE for size in sizes), 2)]
     for find in finders:
-        layouts.append(layout := _best_layout(lines[:_LINES_TO_EXAMINE], functools.cache(find)))
+        layouts.append(layout := _best_layout(start, functools.cache(find)))
         if 2 * layout.fit[0] > len(layout.found):
             break
     layout = dataclasses.replace(max(layouts, key=lambda layout: layout.fit[0]), lines=lines)

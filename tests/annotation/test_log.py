@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+
+from da_keras import UserError
+from da_keras.annotation.log import MEASURE, TEACH, Log
+from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_CLASS, NO_LABEL
+from tests.annotation.bench import CLASSES, unseen
+
+A, B, C, D = unseen(4)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log.jsonl")
+
+
+def test_an_answer_is_on_disk_at_once_and_nothing_is_overwritten(log):
+    odd = Entry("caf\udce9\n\u2028.jpg", None, digest="f" * 64)
+    log.ask([A, B], MEASURE)
+    for step in (
+        lambda: log.answer(A, "mug"),
+        lambda: log.answer(A, "pen"),
+        lambda: log.answer(B, None),
+        lambda: log.answer(C, "unknown"),
+        lambda: log.answer(odd, "tape"),
+        lambda: log.withdraw(odd),
+    ):
+        before = log.path.read_bytes()
+        step()
+        assert log.path.read_bytes().startswith(before) and Log(log.path).entries == log.entries
+    assert (log.labels(MEASURE), log.labels(TEACH), log.skipped) == (
+        {A.digest: "pen"},
+        {C.digest: "unknown"},
+        {B.digest},
+    )
+    assert log.indices(TEACH, [A, C, odd], CLASSES).tolist() == [NO_LABEL, NO_CLASS, NO_LABEL]
+    assert json.loads(log.path.read_text().split("\n")[2]).keys() == {"kind", "digest", "role", "label", "name", "time"}
+
+
+def test_a_role_stays(log):
+    log.ask([A], MEASURE)
+    log.ask([A, B], TEACH)
+    log.answer(A, "mug")
+    log.answer(B, "mug")
+    log.withdraw(B)
+    log.ask([B], MEASURE)
+    log.answer(B, "pen")
+    assert (log.labels(MEASURE), log.labels(TEACH)) == ({A.digest: "mug"}, {B.digest: "pen"})
+
+
+def test_a_kill_at_any_byte_loses_only_the_answer_that_was_being_written(log):
+    log.answer(A, "mug")
+    whole = log.path.stat().st_size
+    log.answer(B, "pen")
+    content = log.path.read_bytes()
+    for size in [*range(whole, len(content), 17), len(content) - 1]:
+        log.path.write_bytes(content[:size])
+        Log(log.path).answer(C, "tape")
+        second = {B.digest: "pen"} if size == len(content) - 1 else {}
+        assert Log(log.path).labels(TEACH) == {A.digest: "mug", **second, C.digest: "tape"}
+
+
+@pytest.mark.parametrize("line", [b"\xff\xfe", b"[]", b"7", b'{"kind": "label", "digest": "a", "time": "2026-01-01"}'])
+def test_a_damaged_line_is_named(log, line):
+    log.answer(A, "mug")
+    log.path.write_bytes(log.path.read_bytes() + line + b"\n")
+    with pytest.raises(UserError, match="line 2 is damaged"):
+        Log(log.path)
+
+
+def test_added_classes_keep_their_order_and_ids_follow_the_labels(log):
+    log.answer(A, "zip")
+    teaching, checking = log.id(TEACH), log.id(MEASURE)
+    log.ask([D], MEASURE)
+    log.answer(D, "cork")
+    assert log.id(TEACH) == teaching and log.id(MEASURE) != checking == ""
+    log.answer(B, "bolt")
+    classes = log.extended(CLASSES, [A, B, C, D])
+    assert classes.names[3:] == ("zip", "bolt") and log.extended(CLASSES, [B]).names[3:] == ("bolt",)
+    np.testing.assert_array_equal(log.indices(MEASURE, [A, D], classes), [NO_LABEL, NO_CLASS])
+    log.withdraw(B)
+    assert log.id(TEACH) == teaching
