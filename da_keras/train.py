@@ -4,26 +4,17 @@ python -m da_keras.train --source=catalogue/ --target=camera/ --run_dir=runs/cam
 """
 
 from da_keras.commands import cli
+from da_keras.commands.resuming import Command
+from da_keras.store.directory import RunDirectory
 
 
 def main() -> None:
-    config = cli.config_from_flags()
-    config.check_paths()
+    command = Command.of(cli.given_flags())
     cli.start_tensorflow()
-    from da_keras.commands import job
+    from da_keras.commands import job, reporting
 
-    metrics = job.adapt(**cli.given_flags())
-    if metrics is None:
-        return
-    if metrics["target_accuracy"] is not None:
-        print(f"Target accuracy, {metrics['baseline']}: {metrics['source_only_target_accuracy']:.1f}%")
-        print(f"Target accuracy, {metrics['method']}: {metrics['target_accuracy']:.1f}%")
-    print(f"Verdict: {metrics['verdict']}")
-    low, high = metrics.get("accuracy_range", (None, None))
-    if low is not None:  # A run of format 1 has none.
-        print(f"{'Measured' if metrics['measured'] else 'Expected'} accuracy: {low:.0f}% to {high:.0f}%")
-        print(*(f"Warning: {alarm}" for alarm in metrics["alarms"]), f"Next: {metrics['next_step']}", sep="\n")
-    print(f"Results are in {config.run_dir}")
+    if metrics := job.run(command):
+        print(*reporting.lines(RunDirectory(command.config.run_dir), metrics), sep="\n")
 
 
 if __name__ == "__main__":

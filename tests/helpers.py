@@ -141,3 +141,7 @@ def fill_in(table, to, count=None, label=lambda path: Path(path).parent.name):
     paths = [row["path"] for row in files.read_csv(table)]
     files.write_csv(to, ("path", "label"), [(path, label(path) if path in paths[:count] else "") for path in paths])
     return paths[:count]
+
+
+def snapshot(folder):
+    return {path.relative_to(folder).as_posix(): files.sha256(path) for path in folder.rglob("*") if path.is_file()}

@@ -5,6 +5,8 @@ import dataclasses
 import io
 import math
 import os
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from da_keras.errors import UserError, check_choice
 
 EXPORT_FORMATS = ("saved_model", "onnx", "tflite")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
-REPEATABLE = ("source", "target")
+_PLACES = ("source", "target")
+REPEATABLE = (*_PLACES, "min_recall")
 _SINGLE_PATHS = ("run_dir", "labels", "weights", "cache_dir", "data_dir")
 
 
@@ -44,6 +47,12 @@ class Config:
     )
     finetune: bool | None = _setting(None, "Train the whole tower. Default: only if it is untrained.")
     unknown: str = _setting("auto", "Whether an image can be labelled unknown: auto or never.")
+    max_error: float | None = _setting(
+        None, "At most this percentage of the answers not set aside for review is wrong.", shapes_model=False
+    )
+    min_recall: tuple[str, ...] = _setting(
+        (), "<class>:<percent>: at least this much of the class is found or set aside. Repeatable.", shapes_model=False
+    )
     weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
     export: tuple[str, ...] = _setting(
         EXPORT_FORMATS[:2], "Any of saved_model, onnx and tflite, or empty.", shapes_model=False
@@ -61,6 +70,7 @@ class Config:
     )
     image_size: int | None = _setting(None, "Side of the network's input. Default: the backbone's own.")
     whole_frame: bool = _setting(True, "Show the network every pixel, and not the middle seven eighths.")
+    inner_layers: bool = _setting(True, "Learn from statistics of the trunk's inner layers too, not its output alone.")
     optimizer: str | None = _setting(None, "sgd or adamw. Default: adamw for fine-tuning a transformer.")
     augment: bool = _setting(True, "Vary scale and colour at random while fine-tuning.")
     flip: bool = _setting(False, "Mirror images at random while fine-tuning.")
@@ -84,7 +94,7 @@ class Config:
     )
 
     def __post_init__(self) -> None:
-        for name in REPEATABLE:
+        for name in _PLACES:
             specs = getattr(self, name) or ()
             specs = [specs] if isinstance(specs, str | os.PathLike) else specs
             object.__setattr__(self, name, tuple(dict.fromkeys(os.path.expanduser(spec) for spec in specs if spec)))
@@ -99,10 +109,17 @@ class Config:
             object.__setattr__(self, name, values)
             for value in values:
                 check_choice(name, value, allowed)
+        recalls = self.min_recall
+        recalls = [f"{name}:{p}" for name, p in recalls.items()] if isinstance(recalls, Mapping) else recalls
+        object.__setattr__(self, "min_recall", tuple(filter(None, [recalls] if isinstance(recalls, str) else recalls)))
+        _ = self.recalls
         check_choice("unknown", self.unknown, ("auto", "never"))
         check_choice("optimizer", self.optimizer or "sgd", ("sgd", "adamw"))
         check_choice("precision", self.precision, PRECISIONS)
         self._check("at least 1", 1, math.inf, "steps")
+        if self.max_error == 100:  # Promises nothing, and so takes an earlier promise back.
+            object.__setattr__(self, "max_error", None)
+        self._check("a percentage above 0", math.ulp(0), 100, "max_error")
         self._check("at least 2", 2, math.inf, "batch_size")
         self._check("from 0 to 2^31 - 1", 0, 2**31, "seed")
         self._check("above 0", math.ulp(0), math.inf, "learning_rate", "new_layer_multiplier")
@@ -118,6 +135,17 @@ class Config:
                 raise UserError(f"--{name} must be {rule}, not {value}.")
 
     @property
+    def recalls(self) -> dict[str, float]:
+        """`min_recall` as percentages by class."""
+        found = {}
+        for text in self.min_recall:
+            parts = re.fullmatch(r"(.+):\s*(\d+\.?\d*(?:e-\d+)?)%?", text.strip(), re.DOTALL)
+            if not parts or not 0 < float(parts[2]) < 100:
+                raise UserError(f"--min_recall must be <class>:<percent>, above 0 and below 100, not {text!r}.")
+            found[parts[1]] = max(float(parts[2]), found.get(parts[1], 0))
+        return found
+
+    @property
     def places(self) -> Places:
         return Places(Path(self.cache_dir or default_cache()), Path(self.data_dir) if self.data_dir else None)
 
@@ -128,7 +156,7 @@ class Config:
         for name in required:
             if not getattr(self, name) and not (name == "source" and self.classes):
                 raise UserError(f"--{name} is required{', or else --classes' if name == 'source' else ''}.")
-        repeated = [(name, spec) for name in REPEATABLE for spec in getattr(self, name)]
+        repeated = [(name, spec) for name in _PLACES for spec in getattr(self, name)]
         for name, value in (*repeated, ("labels", self.labels), ("weights", self.weights), ("data_dir", self.data_dir)):
             if _is_path(name, value) and not os.path.exists(value):
                 raise UserError(f"--{name}: {value} does not exist.")
@@ -146,16 +174,18 @@ class Config:
             return os.path.abspath(value) if _is_path(name, value) else value
 
         paths: dict[str, Any] = {name: absolute(name, getattr(self, name)) for name in _SINGLE_PATHS}
-        paths |= {name: [absolute(name, spec) for spec in getattr(self, name)] for name in REPEATABLE}
+        paths |= {name: [absolute(name, spec) for spec in getattr(self, name)] for name in _PLACES}
         paths |= {"backbone": anchored(self.backbone), "student": self.student and anchored(self.student)}
         if os.path.isfile(self.classes):
             paths["classes"] = os.path.abspath(self.classes)
         return dataclasses.replace(self, **paths)
 
-    def flagfile(self) -> str:
+    def flagfile(self, without: Collection[str] = ()) -> str:
         """The settings as an absl flagfile."""
         lines = []
         for name, value in dataclasses.asdict(self).items():
+            if name in without:
+                continue
             if isinstance(value, bool):
                 lines.append(f"--{name}" if value else f"--no{name}")
             elif name in REPEATABLE:

@@ -29,7 +29,7 @@ def add_missing(
 def export(config: Config, images: str = "") -> dict[str, Any]:
     """Exports the finished run in `config.run_dir` again, verifying on `images` or on its target."""
     directory = RunDirectory(config.run_dir)
-    paths = directory.record()["paths"]
+    paths = RunDirectory.read(config.run_dir).record()["options"]
     specs = [images] if images else paths["target"]
     for spec in specs:
         if not images and not spec.startswith(TFDS_PREFIX) and not os.path.exists(spec):

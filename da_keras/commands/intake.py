@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Sequence
 
 from da_keras import files
@@ -11,19 +10,8 @@ from da_keras.data import reading, summary
 from da_keras.data.classes import Classes, read_class_names
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
-from da_keras.data.places import TFDS_PREFIX
 from da_keras.data.problem import Domain, Problem
-from da_keras.store import earlier
-from da_keras.store.directory import RunDirectory
-
-
-def short_names(specs: Sequence[str]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
-    parts = [(spec if spec.startswith(TFDS_PREFIX) else os.path.abspath(spec)).split(os.sep) for spec in specs]
-    for count in range(1, max(map(len, parts), default=0) + 1):
-        if len(set(names := ["/".join(path[-count:]) for path in parts])) == len(parts):
-            return names
-    return list(specs)
+from da_keras.store.listing import Listing, short_names
 
 
 def _joined(collections: dict[str, Collection]) -> Collection:
@@ -59,20 +47,18 @@ def _read_targets(config: Config, classes: Classes) -> dict[str, Collection]:
 class Intake:
     """The checked files of each source and target by its name, with all the labels that came with them.
 
-    Without sources the run starts from the class names, or from an earlier run, whose hashes are in `earlier`.
+    Without sources the run starts from the class names, or from an earlier run.
     """
 
     sources: dict[str, Collection]
     targets: dict[str, Collection]
     classes: Classes
-    earlier: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def read(cls, config: Config, run: RunDirectory | None = None) -> "Intake":
-        """`run` is the finished run that `--source` names, if it names one."""
-        if run:
-            hashes = {"models": files.sha256(run.model)}
-            return cls({}, _read_targets(config, classes := earlier.classes_of(run)), classes, hashes)
+    def read(cls, config: Config, inherited: Classes | None = None) -> "Intake":
+        """`inherited` are the classes of the finished run that `--source` names, if it names one."""
+        if inherited:
+            return cls({}, _read_targets(config, inherited), inherited)
         sources, classes = ({}, read_class_names(config.classes)) if config.classes else _read_sources(config)
         return cls(sources, _read_targets(config, classes), classes)
 
@@ -86,6 +72,9 @@ class Intake:
     def images(self) -> Sequence[Entry]:
         """The distinct target images, in the order of the problem's rows."""
         return self.problem().target.images
+
+    def listing(self) -> Listing:
+        return Listing(self.classes, _joined(self.sources).entries, _joined(self.targets).entries)
 
     def skipped(self) -> list[tuple[str, str]]:
         both = (*_joined(self.sources).skipped, *_joined(self.targets).skipped)
@@ -102,7 +91,7 @@ class Intake:
 
     def hashes(self) -> dict[str, dict[str, str]]:
         source = _joined(self.sources).hashes() if self.sources else {"classes": files.fingerprint(self.classes.names)}
-        return {"source": source | self.earlier, "target": _joined(self.targets).hashes()}
+        return {"source": source, "target": _joined(self.targets).hashes()}
 
     def problem(self) -> Problem:
         sources = [Domain.labelled(name, found.labelled, self.classes) for name, found in self.sources.items()]

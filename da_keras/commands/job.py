@@ -1,32 +1,28 @@
-"""The whole job: check the data, fit once, learn from any labels, write the run directory, export."""
+"""The whole job: check the data, adapt once, learn from any labels, store a version, export."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
-from da_keras import files
-from da_keras.annotation import answers
+from da_keras import files, pipeline
+from da_keras.annotation import imports
+from da_keras.annotation.log import MEASURE, TEACH, Annotation, Log
+from da_keras.commands import changes, resuming
 from da_keras.commands.config import Config
 from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
 from da_keras.commands.results import Results
-from da_keras.data.problem import NO_LABEL
-from da_keras.fitting import strays
-from da_keras.fitting.fit import fit
-from da_keras.fitting.fitted import Fitted
-from da_keras.fitting.labels import learn
-from da_keras.fitting.sight import Sight
+from da_keras.commands.resuming import Command
+from da_keras.errors import UserError
+from da_keras.evaluation.guarantees import Promise
 from da_keras.progress import log
-from da_keras.store import earlier
-from da_keras.store import state as storage
-from da_keras.store.directory import RunDirectory
+from da_keras.store import inheritance, state
+from da_keras.store.directory import RunDirectory, write_json
+from da_keras.store.listing import Listing, content_id
+from da_keras.store.stored_target import StoredTarget
 from da_keras.training import devices
-from da_keras.training.recipe import Recipe
 from da_keras.training.trainer import Trainer
 
 
@@ -40,17 +36,56 @@ def adapt(source: Any = None, target: Any = None, run_dir: str | Path = "", **se
         UserError: for anything that the command would report in one line.
     """
     given = {"source": source, "target": target, "run_dir": os.fspath(run_dir), **settings}
-    given = {name: value for name, value in given.items() if value is not None}
-    config = Config(**given)
-    config.check_paths()
-    directory, cluster = RunDirectory(config.run_dir), devices.discover()
-    directory.refuse_foreign()
-    old = earlier.earlier_run(config)
-    plan = Plan.of(Config(**{**directory.defaults(), **given, **(earlier.inherited(old, given) if old else {})}))
+    return run(Command.of({name: value for name, value in given.items() if value is not None}))
+
+
+def run(command: Command) -> dict[str, Any] | None:
+    directory, cluster = RunDirectory(command.config.run_dir), devices.discover()
+    # An update's trunk may be in no file yet. Any other mistake is reported before the folder is touched.
+    plan = None if command.parent and command.own_trunk else Plan.of(command.config)
     with directory.locked() if cluster.is_chief else contextlib.nullcontext():
-        _run(plan, given, directory, old, cluster)
+        if command.parent and cluster.is_chief:
+            inheritance.take(directory, command.parent, command.own_trunk, command.config.seed)
+        cluster.any(False)
+        _run(command, plan or _on_own_trunk(command.config, directory), directory, cluster)
+        metrics = directory.metrics() if cluster.is_chief else None
     cluster.any(False)
-    return directory.metrics() if cluster.is_chief else None
+    return metrics
+
+
+def _on_own_trunk(config: Config, directory: RunDirectory) -> Plan:
+    plan = Plan.of(dataclasses.replace(config, backbone=str(inheritance.trunk_of(directory).absolute())))
+    return dataclasses.replace(plan, config=dataclasses.replace(plan.config, backbone=config.backbone))
+
+
+def _run(command: Command, plan: Plan, directory: RunDirectory, cluster: devices.Devices) -> None:
+    intake = Intake.read(plan.config, inheritance.classes(directory) if command.parent else None)
+    if cluster.is_chief and not directory.has_work:
+        _write_skipped(directory, intake)
+    intake.check_losses()
+    log.info("\n".join(intake.findings()))
+    problem, content = intake.problem(), content_id(intake.hashes())
+    config = plan.resolved(problem)
+    record = command.record(config, plan.backbone.weights_id, intake.classes.names, content)
+    before = _check_against_run(directory, record, intake, content)
+    cluster.any(False)
+    if cluster.is_chief:
+        annotations = _gather_labels(directory, config, intake, before, allow_new=command.parent is not None)
+        Promise.of(config.max_error, config.recalls, annotations.extended(intake.classes, intake.images))
+        _claim(directory, record, intake, content)
+    cluster.any(False)
+    if command.own_trunk and not command.parent:
+        plan = _on_own_trunk(plan.config, directory)
+    setup = plan.setup(problem, Trainer(cluster, directory.checkpoints, directory.tensorboard))
+    parent, base = inheritance.parent(directory) if command.parent else None, None
+    if state.holds(directory, content, setup.recipe.finetune):
+        log.info("This run is trained already.")
+    else:
+        base = pipeline.adapt(problem, setup, parent)
+    if cluster.is_chief:
+        Results(directory, dataclasses.replace(plan, config=config), intake, annotations, parent, base).write()
+        files.remove(directory.checkpoints)
+        inheritance.release_trunk(directory)
 
 
 def _write_skipped(directory: RunDirectory, intake: Intake) -> None:
@@ -60,73 +95,52 @@ def _write_skipped(directory: RunDirectory, intake: Intake) -> None:
         files.remove(directory.skipped)
 
 
-def _describe(config: Config, given: Collection[str], weights: str, intake: Intake) -> dict[str, Any]:
-    settings, paths = config.model_settings(), vars(config.with_absolute_paths())
-    return {
-        "settings": settings,
-        "given": [name for name in settings if name in given],
-        "weights": weights,
-        "data": intake.hashes(),
-        "paths": {name: paths[name] for name in ("source", "target", "cache_dir", "data_dir")},
-    }
-
-
-def _run(
-    plan: Plan, given: Collection[str], directory: RunDirectory, old: RunDirectory | None, cluster: devices.Devices
-) -> None:
-    intake = Intake.read(plan.config, old)
-    if cluster.is_chief and not directory.is_claimed:
-        _write_skipped(directory, intake)
-    intake.check_losses()
-    log.info("\n".join(intake.findings()))
-    problem = intake.problem()
-    config, recipe = plan.resolved(problem), plan.recipe(problem)
-    record = _describe(config, given, plan.backbone.weights_id, intake)
-    directory.refuse_another_run(record)
-    stored, known = answers.gather(directory, config.labels, intake, config.seed, allow_new=old is not None)
-    sight = Sight(problem, plan.reader, cluster, config.seed, earlier.start_from(old) if old else None)
-    if plan.backbone.pretrained and not directory.state.exists():
-        sight.read_all()  # Claiming after this lets a failed download be retried in the same folder with --weights.
-    record["strays"] = directory.record()["strays"] if directory.is_claimed else strays.find(sight)
-    if record["strays"]:
-        log.info("%d source images are from the target's camera. They serve as its labels.", len(record["strays"]))
-        sight = dataclasses.replace(sight, problem=strays.moved(problem, record["strays"]))
-    cluster.any(False)
-    if cluster.is_chief:
-        directory.claim(record, config.with_absolute_paths().flagfile())
-        _write_skipped(directory, intake)
-    cluster.any(False)
-    fitted = _fit_once(directory, plan, recipe, sight)
-    if not cluster.is_chief:
-        return
-    files.remove(directory.checkpoints)
-    sight = dataclasses.replace(
-        sight, problem=known.applied(sight.problem), devices=devices.Devices(tf.distribute.get_strategy())
-    )
-    results = Results(directory, plan, intake.with_classes(sight.problem.classes, config), sight, known)
-    if known != stored:
-        answers.store(directory, known, intake)
-    has_labels = known.checked or (sight.problem.target.labels != NO_LABEL).any()
-    stale = fitted or not directory.is_finished or directory.ledger.get("answers", "") != known.id
-    if stale and (has_labels or not fitted):
-        tower, outcome = (fitted.tower, fitted.outcome) if fitted else storage.load(directory.state)
-        fitted = learn(sight, recipe, tower, outcome, known.checks(sight.problem))
-    results.write(fitted)
-
-
-def _fit_once(directory: RunDirectory, plan: Plan, recipe: Recipe, sight: Sight) -> Fitted | None:
-    """Stores what fitting without labels gives, unless that is there. Returns it if it has just been trained."""
-    if directory.state.exists():
-        log.info("This run is trained already.")
+def _check_against_run(directory: RunDirectory, record: dict[str, Any], intake: Intake, content: str) -> Listing | None:
+    """Refuses another run's settings and a wrong folder, and says what has changed. Returns the images as they were."""
+    if not directory.has_work:
         return None
-    fitted = None
-    if directory.is_finished and directory.record()["format_version"] == 1:
-        tower, outcome = earlier.recalled(directory, sight)
-    else:
-        trainer = Trainer(sight.devices, directory.checkpoints, directory.tensorboard)
-        fitted = fit(sight, plan.method, recipe, trainer, plan.config.unknown == "auto")
-        tower, outcome = fitted.tower, fitted.outcome
-    if sight.devices.is_chief:
-        needs_trunk = tower.trunk is None and not plan.has_published_trunk
-        storage.save(directory.state, tower, outcome, plan.backbone.frozen_trunk if needs_trunk else None)
-    return fitted
+    resuming.refuse_another_run(directory, record)
+    if not directory.listing.exists():
+        if directory.ledger.get("checkpoints", content) != content:
+            raise UserError(f"{directory.path} is unfinished, and was started on other images. Finish it on those.")
+        return None
+    before = Listing.load(directory.listing)
+    changes.refuse_wrong_folder(before, intake.listing(), directory.path)
+    for sentence in changes.describe(before, intake.listing()):
+        log.info(sentence)
+    return before
+
+
+def _gather_labels(
+    directory: RunDirectory, config: Config, intake: Intake, before: Listing | None, allow_new: bool
+) -> Log:
+    annotations, listing, file = Log(directory.annotations), intake.listing(), config.labels
+    if renamed := changes.renamed_classes(before, listing) if before else {}:
+        labels = annotations.labels(TEACH) | annotations.labels(MEASURE)
+        annotations.append(
+            Annotation("label", digest, label=renamed[label], origin="a renamed class")
+            for digest, label in labels.items()
+            if label in renamed
+        )
+    if Path(file).name in (directory.annotations.name, directory.labels_used.name):
+        known = {(entry.kind, entry.digest, entry.time) for entry in annotations.entries}
+        theirs = [entry for entry in Log(Path(file)).entries if entry.kind != "view"]
+        annotations.append(entry for entry in theirs if (entry.kind, entry.digest, entry.time) not in known)
+        file = ""
+    answers = StoredTarget(directory).answers if file and directory.answers.exists() and before else None
+    imports.gather(annotations, file, listing.target, intake.classes, allow_new, answers)
+    return annotations
+
+
+def _claim(directory: RunDirectory, record: dict[str, Any], intake: Intake, content: str) -> None:
+    """A run that has begun only learns today's options, such as where its data is."""
+    if directory.has_work:
+        record = {**directory.record(), "start": record["start"], "options": record["options"]}
+    write_json(directory.record_file, record)
+    _write_skipped(directory, intake)
+    if not directory.model.exists():
+        intake.listing().save(directory.listing)
+    if directory.ledger.get("checkpoints") != content:
+        files.remove(directory.checkpoints)
+        files.remove(directory.tensorboard)
+        directory.note(checkpoints=content)

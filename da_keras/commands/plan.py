@@ -1,23 +1,16 @@
 """Turns the settings into the few objects that the other modules take."""
 
 import dataclasses
-from typing import Any
-
-import numpy as np
 
 from da_keras.backbones import NO_WEIGHTS
 from da_keras.backbones.backbone import Backbone
-from da_keras.backbones.presets import PRESETS
 from da_keras.commands.config import Config
-from da_keras.data.problem import NO_LABEL, Problem
+from da_keras.data.problem import Problem
 from da_keras.errors import UserError, check_choice
 from da_keras.features.reader import FeatureReader
-from da_keras.fitting import strays
-from da_keras.fitting.fit import fit
-from da_keras.fitting.fitted import Fitted
-from da_keras.fitting.labels import learn
-from da_keras.fitting.sight import Sight
 from da_keras.methods import METHODS, Method
+from da_keras.pipeline import Setup
+from da_keras.training import devices
 from da_keras.training.recipe import Recipe
 from da_keras.training.trainer import Trainer
 
@@ -36,7 +29,7 @@ class Plan:
         method = METHODS[config.method]
         backbone = Backbone(
             config.backbone, config.weights, config.image_size, config.whole_frame, config.seed, config.places.cache
-        ).with_layers(False)
+        ).with_layers(config.inner_layers)
         finetune = config.finetune
         if finetune is None:
             finetune = not backbone.pretrained and method.finetune is not False
@@ -46,44 +39,24 @@ class Plan:
         config = dataclasses.replace(config, finetune=finetune, image_size=backbone.size, weights=weights)
         Recipe.of(vars(config), backbone, 0)  # Refuses what no data could mend, before any is read.
         plan = cls(config, method, FeatureReader(backbone, config.exact_features))
-        if config.student:
-            plan.for_student(config.student)
+        plan.student()
         return plan
 
     @property
     def backbone(self) -> Backbone:
         return self.reader.backbone
 
-    @property
-    def has_published_trunk(self) -> bool:
-        """Whether the backbone's name alone gives its weights."""
-        return self.config.backbone in PRESETS and self.backbone.pretrained and not self.config.weights
-
-    def for_student(self, backbone: str) -> "Plan":
-        own = dict.fromkeys(("image_size", "batch_size", "learning_rate", "optimizer"))
-        steps = None if self.config.finetune else self.config.steps
-        settings: dict[str, Any] = {
-            **own,
-            "steps": steps,
-            "method": "auto",
-            "weights": "",
-            "finetune": False,
-            "exact_features": True,
-        }
-        return Plan.of(dataclasses.replace(self.config, backbone=backbone, student=None, **settings))
+    def student(self) -> Backbone | None:
+        config = self.config
+        return Backbone(config.student, seed=config.seed, cache=config.places.cache) if config.student else None
 
     def recipe(self, problem: Problem) -> Recipe:
         images = max(len(problem.source.images), len(problem.target.images))
         return Recipe.of(vars(self.config), self.backbone, images, len(problem.classes.names))
 
-    def fit(self, sight: Sight, trainer: Trainer | None = None) -> Fitted:
-        """All the steps of `train` that shape the model, at one go."""
-        recipe, problem = self.recipe(sight.problem), strays.moved(sight.problem, strays.find(sight))
-        sight = sight if problem is sight.problem else dataclasses.replace(sight, problem=problem)
-        fitted = fit(sight, self.method, recipe, trainer or Trainer(sight.devices), self.config.unknown == "auto")
-        if np.all(problem.target.labels == NO_LABEL):
-            return fitted
-        return learn(sight, recipe, fitted.tower, fitted.outcome, {})
+    def setup(self, problem: Problem, trainer: Trainer | None = None) -> Setup:
+        trainer = trainer or Trainer(devices.discover())
+        return Setup(self.method, self.recipe(problem), self.reader, trainer, self.config.unknown == "auto")
 
     def resolved(self, problem: Problem) -> Config:
         """The settings with every default filled in, but for those that follow the device."""

@@ -1,126 +1,247 @@
-"""Writes all that a run gives its user: the model, its tables, its pages and its exports."""
+"""Makes a version: the model with its tables, evidence and pages. Then adds its exports."""
 
 import dataclasses
 import functools
+import shutil
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from da_keras import files
-from da_keras.annotation import questions as labelling
-from da_keras.annotation.answers import Answers
+from da_keras import files, pipeline
+from da_keras.adaptation import Posterior
+from da_keras.annotation import views
+from da_keras.annotation.asking import Asking
+from da_keras.annotation.log import Log
+from da_keras.classifier import metadata
 from da_keras.classifier.drift import Reference
 from da_keras.classifier.model import Classifier, assemble, load_classifier
-from da_keras.commands import exporting
+from da_keras.commands import exporting, reporting
 from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
 from da_keras.data.collection import Collection
-from da_keras.data.problem import NO_LABEL, Problem
-from da_keras.evaluation import tables
+from da_keras.data.problem import Problem
+from da_keras.evaluation import suspects, tables
 from da_keras.evaluation.evidence import Evidence, assess
-from da_keras.export.folder import published
+from da_keras.evaluation.guarantees import Guarantee, Promise
 from da_keras.export.verification import latency_ms
-from da_keras.fitting.fitted import Fitted, Outcome
-from da_keras.fitting.labels import learn
-from da_keras.fitting.sight import Sight
-from da_keras.fitting.student import distil
+from da_keras.fitted import Base, Fitted, Outcome, Parent
 from da_keras.progress import log
-from da_keras.store import earlier
-from da_keras.store import state as storage
-from da_keras.store.directory import RunDirectory
+from da_keras.store import arrays, state, version
+from da_keras.store.directory import RunDirectory, write_json
+from da_keras.store.listing import content_id
+from da_keras.store.stored_target import StoredTarget
+from da_keras.student import distil
+from da_keras.training import devices
+from da_keras.training.trainer import Trainer
 
 
 @dataclasses.dataclass
 class Results:
-    """`sight.problem` holds the labels that teach."""
+    """`plan` has every default filled in. `adapted` is there if the run has just been trained."""
 
     directory: RunDirectory
     plan: Plan
     intake: Intake
-    sight: Sight
-    answers: Answers
+    annotations: Log
+    parent: Parent | None
+    adapted: Base | None
+    classifier: Classifier | None = None
+    student: Classifier | None = None
 
-    def write(self, fitted: Fitted | None) -> None:
-        """Replaces the results by those of `fitted`. Without it the model stays, and what is missing is added."""
-        directory, config, problem = self.directory, self.plan.config, self.sight.problem
-        student = directory.ledger.get("student", "") if config.student is None else config.student
-        new_student = bool(fitted) or student != directory.ledger.get("student", "")
-        exported = None
-        if fitted:
-            exported = assemble(
-                fitted.tower, fitted.decision, self.plan.backbone, problem.classes, problem.target.images
-            )
-            directory.keep_model()
-            exported.save(directory.model)
-            directory.write_table(directory.predictions, *tables.predictions(*self._beside_truth(fitted.outcome)))
-            directory.write_table(directory.comparison, *tables.comparison(*self._beside_truth(fitted.outcome)))
-        parts = (directory.evidence, directory.taught_features, directory.reference, directory.to_label)
-        changed = new_student or not all(path.exists() for path in parts)
-        if changed:
-            outcome = fitted.outcome if fitted else self._outcome
-            about = self._about()
-            files.remove(directory.student)
-            if student:
-                exported, about["student"] = self._student(student, outcome, exported)
-            evidence = assess(*self._beside_truth(outcome), about, self.intake.findings(), self.answers.checked)
-            evidence.save(directory.evidence)
-            earlier.remember(directory, outcome.seen.target, problem.target.labels, problem.classes)
-            Reference.of(outcome.seen.target, outcome.probabilities, outcome.seen.cameras, config.seed).save(
-                directory.reference
-            )
-            labelling.write_questions(directory, outcome, problem, self.answers, self.intake.images, config.seed)
-            if new_student:
-                directory.finish({**evidence.metrics(), "data_hashes": self.intake.hashes()})
-            directory.note(answers=self.answers.id, student=student)
-        labelling.write_spot_check(directory, problem, self.intake.images, config.seed)
-        before = published(directory.exported_model, directory.export)
+    def write(self) -> None:
+        """The model is made again only if what it learns from has changed, and the rest only if it would differ."""
+        run, config = self.directory, self.plan.config
+        stored, hashes = run.ledger.get("version", {}), self.intake.hashes()
+        wanted = {
+            "inputs": version.inputs(content_id(hashes), self.annotations, run.record()["options"]),
+            "student": config.student or "",
+            "names": files.fingerprint(hashes),
+            "pictures": config.report,
+        }
+        differing = {name for name, value in wanted.items() if stored.get(name) != value}
+        new_model = bool("inputs" in differing or self.adapted or not (run.model.exists() and run.answers.exists()))
+        new_student = new_model or "student" in differing or not run.student.exists()
+        parts = run.predictions, run.comparison, run.metrics_file, run.evidence, run.reference
+        is_whole = all(path.exists() for path in (*parts, run.posterior, run.student if config.student else run.model))
+        if new_model or not is_whole or differing - (set() if config.report else {"pictures"}):
+            with run.transaction() as staged:
+                self._stage(staged, new_model, new_student)
+                changed = {"number": stored.get("number", 0) + 1} if new_model else stored
+                staged.note(version=changed | wanted)
+                if new_model and stored.get("irreplaceable") and run.model.exists():
+                    run.keep(run.model)
+            if new_model and stored:
+                log.info("This is version %d of the run's model.", changed["number"])
+        self._locate(run)
+        self._ask()
+        images, exported = self.problem.target.images, self.student if config.student else self.classifier
         try:
-            exporting.add_missing(directory, config.export, config.int8, problem.target.images, exported)
+            exporting.add_missing(run, config.export, config.int8, images, exported)
         finally:
-            exports = published(directory.exported_model, directory.export)
-            if config.report and (new_student or exports != before or not directory.report.exists()):
-                self._write_report(exports)
-            elif new_student:
-                files.remove(directory.report)  # It would describe the model before this one.
-
-    def _beside_truth(self, outcome: Outcome) -> tuple[Outcome, Problem, dict[str, Collection]]:
-        return outcome, self.sight.problem, self.intake.targets
+            reporting.refresh(run, create=config.report)
 
     @functools.cached_property
-    def _outcome(self) -> Outcome:
-        """That of the stored model. Only the part without labels is stored, so the rest is learnt again."""
-        (tower, outcome), problem = storage.load(self.directory.state), self.sight.problem
-        if not self.answers.checked and np.all(problem.target.labels == NO_LABEL):
-            return outcome
-        return learn(self.sight, self.plan.recipe(problem), tower, outcome, self.answers.checks(problem)).outcome
+    def problem(self) -> Problem:
+        """With the labels that teach."""
+        return self.annotations.applied(self.intake.problem())
 
-    def _about(self) -> dict[str, Any]:
-        config = self.plan.config
+    @functools.cached_property
+    def _setup(self) -> pipeline.Setup:
+        """The other workers have finished by now."""
+        return self.plan.setup(self.intake.problem(), Trainer(devices.Devices(tf.distribute.get_strategy())))
+
+    @functools.cached_property
+    def _promise(self) -> Promise:
+        return Promise.of(self.plan.config.max_error, self.plan.config.recalls, self.problem.classes)
+
+    def _asking(self, scenes: np.ndarray) -> Asking:
+        problem, run = self.problem, self.directory
+        learnt = {image.digest for image in problem.source.images}
+        learnt.update(arrays.load(run.inherited)["digests"].tolist() if self.parent else ())
+        rows = np.flatnonzero([image.digest in learnt for image in problem.target.images])
+        return Asking(self.annotations, problem.target.images, scenes, problem.classes, self.plan.config.seed, rows)
+
+    def _base(self, staged: RunDirectory) -> tuple[Base, list[suspects.Suspect]]:
+        """Stages the state, unless it is stored in full."""
+        run, problem = self.directory, self.intake.problem()
+        base = self.adapted or state.load(run, problem, self._setup, self.parent)
+        if not self.adapted and run.posterior.exists():
+            return base, [suspects.Suspect(*pair) for pair in arrays.load(run.state)["suspects"]]
+        found, seen = [], base.seen
+        if problem.sources:
+            scenes = self._setup.arrays(problem).scenes("source", seen.source, base.tower)
+            found = suspects.find(seen.source, seen.widths, seen.labels, scenes, self.plan.config.seed)
+        state.save(staged, base, content_id(self.intake.hashes()), found)
+        return base, found
+
+    def _fit(self, base: Base, asking: Asking, new_model: bool) -> Fitted:
+        # A promise is proved on the spot check, which must then have no part in the confidence.
+        sample = None if self._promise else asking.check()[0].sample
+        labelled = zip(sample.rows.tolist(), sample.labels.tolist(), strict=True) if sample else ()
+        fitted = pipeline.fit(self.problem, self._setup, base=base, checks={r: c for r, c in labelled if c >= 0})
+        if new_model:
+            return fitted
+        stored = arrays.load(self.directory.answers, mapped=False)
+        answers = {name: stored[name] for name in ("probabilities", "temperature")}
+        return dataclasses.replace(fitted, outcome=dataclasses.replace(fitted.outcome, **answers))
+
+    def _stage(self, staged: RunDirectory, new_model: bool, new_student: bool) -> None:
+        run, config, problem = self.directory, self.plan.config, self.problem
+        base, doubted = self._base(staged)
+        asking = self._asking(base.seen.scenes)
+        fitted = self._fit(base, asking, new_model)
+        outcome, images = fitted.outcome, problem.target.images
+        check, guarantee = asking.check(self._promise, outcome.probabilities)
+        if new_model:
+            review, rounded = guarantee and guarantee.review, self.plan.reader.is_rounded
+            parts = fitted.tower, fitted.decision, self.plan.backbone, problem.classes
+            self.classifier = assemble(*parts, images, review, rounded)
+            self.classifier.save(staged.model)
+        else:
+            files.link(run.model, staged.model)
+        earlier = Evidence.load(run.evidence) if run.evidence.exists() else None
         about = {name: getattr(config, name) for name in ("source", "target", "method", "backbone", "finetune", "seed")}
-        labels = self.directory.metrics().get("labels") if self.directory.is_finished else None
-        taught = np.sum(self.sight.problem.target.labels != NO_LABEL)
-        rounds = [each for each in (labels["rounds"] if labels else ()) if each["labels"] < taught]
-        return {**about, "source": config.source or ("the class names",), "rounds": rounds}
-
-    def _student(self, name: str, teacher: Outcome, model: Classifier | None) -> tuple[Classifier, dict[str, Any]]:
-        plan, problem = self.plan.for_student(name), self.sight.problem
-        student = distil(
-            Sight(problem, plan.reader, self.sight.devices, plan.config.seed), plan.recipe(problem), teacher
+        about |= {"source": config.source or ("the class names",), "model_id": metadata.model_id(staged.model)}
+        if config.student and new_student:
+            about["student"] = self._distil(staged, outcome, asking)
+        elif config.student:
+            files.link(run.student, staged.student)
+            about["student"] = run.metrics().get("student") if run.is_finished else None
+        truth = self.intake.with_classes(problem.classes, config).targets
+        evidence = assess(
+            outcome,
+            problem,
+            truth,
+            about,
+            self.intake.findings(),
+            check,
+            guarantee,
+            barred=asking.learnt,
+            suspects=doubted,
+            classifier=self._model() if config.report else None,
+            tower=base.tower,
+            earlier=earlier,
+            pictures=config.report,
         )
-        small = assemble(student.tower, student.decision, plan.backbone, problem.classes, problem.target.images)
-        small.save(self.directory.student)
-        return small, {
-            "name": name,
+        evidence.save(staged.evidence)
+        write_json(staged.metrics_file, {**evidence.metrics(), "data_hashes": self.intake.hashes()})
+        self._write_answers(staged, outcome, truth, guarantee, asking.learnt)
+        if problem.sources:
+            staged.write_table(staged.suspects, *tables.suspects(problem, doubted))
+        if self.annotations.answers:
+            shutil.copyfile(run.annotations, staged.labels_used)
+        self._locate(staged)
+        if config.report:
+            reporting.write(staged, run.export)
+
+    def _model(self) -> Classifier:
+        self.classifier = self.classifier or load_classifier(self.directory.model)
+        return self.classifier
+
+    def _write_answers(
+        self,
+        staged: RunDirectory,
+        outcome: Outcome,
+        truth: Mapping[str, Collection],
+        guarantee: Guarantee | None,
+        learnt: Any,
+    ) -> None:
+        problem, seen, review = self.problem, outcome.seen, guarantee and guarantee.review
+        staged.write_table(staged.predictions, *tables.predictions(outcome, problem, truth, review))
+        staged.write_table(staged.comparison, *tables.comparison(outcome, problem, truth))
+        answers = {
+            "digests": np.array([image.digest for image in problem.target.images], str),
+            "learnt": learnt,
+            "given": problem.target.labels,
+            "probabilities": outcome.probabilities,
+            "temperature": float(outcome.temperature),
+            "baseline": outcome.baseline,
+            "baseline_name": outcome.baseline_name,
+        }
+        arrays.save(staged.answers, answers)
+        common = seen.target, outcome.probabilities, seen.target_domains, self.plan.config.seed
+        Reference.of(*common, widths=seen.widths, scenes=seen.scenes).save(staged.reference)
+
+    def _distil(self, staged: RunDirectory, teacher: Outcome, asking: Asking) -> dict[str, Any]:
+        backbone, problem = self.plan.student(), self.problem
+        assert backbone is not None
+        student = distil(backbone, problem, teacher, self.plan.config.seed)
+        guarantee = asking.check(self._promise, student.probabilities)[1]
+        review = guarantee and guarantee.review
+        self.student = assemble(
+            student.tower, student.decision, backbone, problem.classes, problem.target.images, review
+        )
+        self.student.save(staged.student)
+        return {
+            "name": self.plan.config.student,
+            "model_id": self.student.model_id,
             "agreement": student.agreement,
             "images": student.held_out,
-            "bytes": self.directory.student.stat().st_size,
-            "latency_ms": latency_ms(small.runtime),
-            "teacher_bytes": self.directory.model.stat().st_size,
-            "teacher_latency_ms": latency_ms((model or load_classifier(self.directory.model)).runtime),
+            "guarantee": guarantee and guarantee.to_json(),
+            "bytes": staged.student.stat().st_size,
+            "latency_ms": latency_ms(self.student.runtime),
+            "teacher_bytes": staged.model.stat().st_size,
+            "teacher_latency_ms": latency_ms(self._model().runtime),
         }
 
-    def _write_report(self, exports: dict[str, Any]) -> None:
-        from da_keras.evaluation.report import page
+    def _locate(self, folder: RunDirectory) -> None:
+        """Writes the two files of a version that hold paths. They follow the data when it moves."""
+        labels = str(self.directory.labels_used) if folder.labels_used.exists() else ""
+        config = dataclasses.replace(self.plan.config, labels=labels).with_absolute_paths()
+        files.write_text(folder.flags, config.flagfile(without=("backbone",) if self.parent else ()))
+        dataclasses.replace(self.intake.listing(), classes=self.problem.classes).save(folder.listing)
 
-        log.info("Writing the report.")
-        files.write_text(self.directory.report, page.render(Evidence.load(self.directory.evidence), exports))
+    def _ask(self) -> None:
+        """Brings the tables of labels up to date, and the questions if the model is new or some were skipped."""
+        run, target = self.directory, StoredTarget(self.directory)
+        asking, skipped = target.asking(self.annotations), files.fingerprint(sorted(self.annotations.skipped))
+        check = asking.check(target.promise, target.probabilities)[0]
+        views.write(self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows])
+        if not (run.to_label.exists() and run.ledger.get("skipped") == skipped):
+            rows = asking.to_teach(
+                Posterior.load(run.posterior).condition(target.given, len(target.classes.names)), check
+            )
+            run.write_table(run.to_label, *tables.to_label(self.problem, rows))
+            run.note(skipped=skipped)

@@ -1,10 +1,12 @@
-"""The run directory. Only this module knows its file names, its states and its older formats."""
+"""The run directory: its file names, its lock, and the one step by which a version replaces another."""
 
 import contextlib
 import itertools
 import json
 import os
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,48 +20,8 @@ from da_keras.progress import log, some
 
 _LOCK = ".da_keras.lock"
 
-# The defaults of format 1, which did not record whether a setting was given. Those not listed depended on others.
-_FORMAT_1_DEFAULTS = {
-    "method": "auto",
-    "backbone": "dinov2_small",
-    "seed": 0,
-    "flip": False,
-    "warm_start": True,
-    "new_layer_multiplier": 10.0,
-    "momentum": 0.9,
-    "weight_decay": 5e-4,
-    "dropout": 0.5,
-    "coral_weight": 3.0,
-    "mmd_weight": 3.0,
-    "entropy_weight": 0.2,
-    "align_layers": ["fc7", "fc8"],
-    "ramp": 1.0,
-    "exact_features": False,
-}
-# How format 1 behaved where there is now a setting.
-_FORMAT_1_BEHAVIOUR = {"whole_frame": False, "unknown": "never", "optimizer": "sgd", "augment": False}
 
-
-def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    settings = {name: value for name, value in record["settings"].items() if name not in ("precision", "xla")}
-    paths = record["paths"]
-    # Its labels served the score alone, and are read by other rules now.
-    target = {part: value for part, value in record["data"]["target"].items() if part != "labels"}
-    return {
-        **record,
-        "settings": {**_FORMAT_1_BEHAVIOUR, **settings},
-        "given": [name for name, value in settings.items() if value != _FORMAT_1_DEFAULTS.get(name, value)],
-        "strays": [],
-        "data": {**record["data"], "target": target},
-        "paths": {**paths, "source": [paths["source"]], "target": [paths["target"]]},
-    }
-
-
-def _format_1_paths(paths: dict[str, Any]) -> dict[str, Any]:
-    return {**paths, "source": paths["source"][0], "target": paths["target"][0]}
-
-
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         check_format(content, path)
@@ -68,38 +30,85 @@ def _read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    files.write_json(path, {**content, "format_version": FORMAT_VERSION})
+
+
 class RunDirectory:
-    """A folder that is first free, then claimed by `run.json`, and at last finished by `metrics.json`."""
+    """A folder that is first free, then claimed by `run.json`, and at last finished by a version of the model.
+
+    `docs/format.md` has the schema. Open one with `locked` to write, and with `read` only to look.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        # What belongs to the run.
         self.record_file = self.path / "run.json"
-        self.flags = self.path / "flags.cfg"
+        self.ledger_file = self.path / "ledger.json"
+        self.annotations = self.path / "annotations.jsonl"
+        self.taught = self.path / "taught.csv"
+        self.checked = self.path / "checked.csv"
+        self.spot_check = self.path / "spot_check.csv"
         self.skipped = self.path / "skipped.csv"
+        self.inherited = self.path / "inherited"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self.export = self.path / "export"
+        self.kept = self.path / "kept"
+        # What belongs to the images, and so to every version that is made from them.
+        self.state = self.path / "state"
+        # What belongs to one version.
         self.model = self.path / "model.keras"
+        self.student = self.path / "student.keras"
+        self.flags = self.path / "flags.cfg"
+        self.listing = self.path / "images.json"
+        self.labels_used = self.path / "labels_used.jsonl"
+        self.answers = self.path / "answers"
+        self.reference = self.path / "reference.npz"
         self.predictions = self.path / "predictions.csv"
         self.comparison = self.path / "comparison.csv"
-        self.spot_check = self.path / "spot_check.csv"
+        self.suspects = self.path / "suspect_labels.csv"
         self.evidence = self.path / "evidence.json"
         self.report = self.path / "report.html"
         self.metrics_file = self.path / "metrics.json"
-        self.taught = self.path / "taught.csv"
-        self.checked = self.path / "checked.csv"
         self.to_label = self.path / "to_label.csv"
         self.label_page = self.path / "label.html"
-        self.student = self.path / "student.keras"
-        self.state = self.path / "state"
-        self.taught_features = self.state / "taught.npz"
-        self._ledger = self.path / "ledger.json"
-        self._kept = self.path / "kept"
-        self.reference = self.path / "reference.npz"
-        self.export = self.path / "export"
+        self._next = self.path / ".next"
+
+    @classmethod
+    def read(cls, path: str | Path) -> "RunDirectory":
+        """Changes nothing in the folder. If it has an older format, the files that differ lie in a temporary one."""
+        from da_keras.store import migration
+
+        run = cls(path)
+        if migration.is_due(run):
+            migrated = cls(tempfile.mkdtemp(prefix="da_keras-"))
+            weakref.finalize(run, shutil.rmtree, migrated.path, ignore_errors=True)
+            migration.migrate(run, migrated)
+            vars(run).update({name: new for name, new in vars(migrated).items() if name != "path" and new.exists()})
+        return run
+
+    @property
+    def posterior(self) -> Path:
+        return self.state / "posterior.npz"
+
+    @property
+    def head(self) -> Path:
+        return self.state / "head.keras"
+
+    @property
+    def trunk(self) -> Path:
+        """A fine-tuned trunk that is in no model yet."""
+        return self.state / "trunk.keras"
 
     @property
     def is_claimed(self) -> bool:
         return self.record_file.exists()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything was trained in it. Until then, as after a failed download, its settings may change."""
+        return self.is_claimed and any(path.exists() for path in (self.checkpoints, self.state, self.model))
 
     @property
     def is_finished(self) -> bool:
@@ -109,53 +118,47 @@ class RunDirectory:
     def exported_model(self) -> Path:
         return self.student if self.student.exists() else self.model
 
+    def record(self) -> dict[str, Any]:
+        if not self.is_claimed:
+            raise UserError(f"{self.path} is not a run directory: it has no {self.record_file.name}.")
+        return read_json(self.record_file)
+
+    def metrics(self) -> dict[str, Any]:
+        try:
+            return read_json(self.metrics_file)
+        except UserError as error:
+            raise UserError(f"{self.metrics_file} is damaged. Delete it and repeat the train command.") from error
+
     @property
     def ledger(self) -> dict[str, Any]:
-        """What changes from round to round: the tables' hashes, the images `asked` for, and what the model has had."""
-        return _read_json(self._ledger) if self._ledger.exists() else {}
+        """What changes from round to round: what the `version` was made from, and the hashes of the `tables`."""
+        return read_json(self.ledger_file) if self.ledger_file.exists() else {}
 
     def note(self, **values: Any) -> None:
-        if any(self.ledger.get(name) != value for name, value in values.items()):
-            files.write_json(self._ledger, {**self.ledger, **values, "format_version": FORMAT_VERSION})
+        ledger = self.ledger
+        if any(ledger.get(name) != value for name, value in values.items()):
+            write_json(self.ledger_file, {**ledger, **values})
 
     def is_edited(self, path: Path) -> bool:
         """Whether a table is there, and is not known to be as it was written."""
         return path.exists() and files.sha256(path) != self.ledger.get("tables", {}).get(path.name)
 
-    def _keep(self, path: Path) -> Path:
-        self._kept.mkdir(exist_ok=True)
-        names = (self._kept / f"{path.stem}.{number}{path.suffix}" for number in itertools.count(1))
-        return Path(shutil.copy(path, next(name for name in names if not name.exists())))
+    def keep(self, path: Path) -> None:
+        """Puts a copy of a file that is about to be replaced into `kept/`, unless one is there."""
+        for copy in (self.kept / f"{path.stem}.{number}{path.suffix}" for number in itertools.count(1)):
+            if not copy.exists():
+                with files.atomic(copy) as temporary:
+                    shutil.copyfile(path, temporary)
+                log.info("Your %s is kept as %s.", path.name, copy)
+            if files.sha256(copy) == files.sha256(path):
+                return
 
     def write_table(self, path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Writes a CSV file. If someone has changed the one that is there, a copy of it is kept."""
         if self.is_edited(path):
-            log.info("Your %s is kept as %s.", path.name, self._keep(path))
+            self.keep(path)
         files.write_csv(path, header, rows)
         self.note(tables={**self.ledger.get("tables", {}), path.name: files.sha256(path)})
-
-    def keep_model(self) -> None:
-        """Keeps a copy of a model from an earlier release, which this one could not make again."""
-        if self.is_finished and self.metrics()["format_version"] < FORMAT_VERSION:
-            self._keep(self.model)
-
-    def record(self) -> dict[str, Any]:
-        """What the run was started with: `settings`, which of them were `given`, `weights`, `data` and `paths`."""
-        if not self.is_claimed:
-            raise UserError(f"{self.path} is not a run directory: it has no {self.record_file.name}.")
-        record = _read_json(self.record_file)
-        return _from_format_1(record) if record["format_version"] == 1 else record
-
-    def metrics(self) -> dict[str, Any]:
-        try:
-            return _read_json(self.metrics_file)
-        except UserError as error:
-            raise UserError(f"{self.metrics_file} is damaged. Delete it and repeat the train command.") from error
-
-    def defaults(self) -> dict[str, Any]:
-        """The settings that the run got by default. They stay its defaults, whatever those of a later release are."""
-        record = self.record() if self.is_claimed else {"settings": {}}
-        return {name: value for name, value in record["settings"].items() if name not in record["given"]}
 
     def refuse_foreign(self) -> None:
         """Stops if the folder holds anything but a run."""
@@ -164,59 +167,66 @@ class RunDirectory:
         elif self.path.exists():
             names = {name for name in os.listdir(self.path) if not name.startswith(files.TEMPORARY_PREFIX)}
             # A run that stopped at its input check has left these.
-            ours = {_LOCK, self.skipped.name} if _LOCK in names else set()
+            ours = {_LOCK, self.skipped.name, self.inherited.name, self.annotations.name} if _LOCK in names else set()
             if foreign := sorted(names - ours - {".DS_Store"}):
                 raise UserError(
                     f"{self.path} holds files that are not a run's ({some(foreign)}). Choose another --run_dir."
                 )
 
-    def refuse_another_run(self, record: dict[str, Any]) -> None:
-        """Stops, saying what differs, if the folder was started with other settings, weights or data."""
-        if not self.is_claimed:
-            return
-        old = self.record()
-        # A file may have moved. Untrained networks have no checkpoint to be told apart by.
-        same_checkpoint = old["weights"] == record["weights"] and not old["weights"].startswith("untrained")
-        differences = [
-            f"--{name} was {was} and is now {record['settings'][name]}"
-            for name, was in old["settings"].items()
-            if was != record["settings"].get(name, was) and not (name == "backbone" and same_checkpoint)
-        ]
-        if old["weights"] != record["weights"]:
-            differences.append("the starting weights differ")
-        for role, hashes in old["data"].items():
-            if changed := next((part for part in hashes if hashes[part] != record["data"][role].get(part)), None):
-                differences.append(f"the {role}'s {'file names' if changed == 'names' else changed} differ")
-        if differences:
-            raise UserError(f"{self.path} holds another run: {'; '.join(differences)}. Choose another --run_dir.")
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other processes out, and clears what a killed one left half written."""
+        """Keeps other writers out, ends or clears what a killed one left, and migrates an older format."""
+        from da_keras.store import migration
+
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0, thread_local=False)
         try:
             lock.acquire()
         except filelock.Timeout as error:
-            raise UserError(f"Another process is working in {self.path}.") from error
+            raise UserError(
+                f"Another process is working in {self.path}. Wait for it, or stop it if it is the labelling page."
+            ) from error
         try:
-            for parent in (self.path, self.export):
+            for parent in (self.path, self.export, self.kept):
                 for leftover in parent.glob(f"{files.TEMPORARY_PREFIX}*"):
                     files.remove(leftover)
+            self._move_in()
+            if migration.is_due(self):
+                files.remove(self.evidence)  # It is made again, in today's form.
+                with self.transaction() as staged:
+                    migration.migrate(self, staged)
             yield
         finally:
             lock.release()
 
-    def claim(self, record: dict[str, Any], flagfile: str) -> None:
-        """A run that is claimed already only learns where its data is now."""
-        if self.is_claimed:
-            stored = _read_json(self.record_file)
-            paths = _format_1_paths(record["paths"]) if stored["format_version"] == 1 else record["paths"]
-            files.write_json(self.record_file, {**stored, "paths": paths})
-        else:
-            files.write_json(self.record_file, {"format_version": FORMAT_VERSION, **record})
-        if not self.flags.exists():
-            files.write_text(self.flags, flagfile)
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator["RunDirectory"]:
+        """Yields an empty run directory, whose files all replace this one's if the block succeeds, or else none.
 
-    def finish(self, metrics: dict[str, Any]) -> None:
-        files.write_json(self.metrics_file, {"format_version": FORMAT_VERSION, **metrics})
+        With a model among them they are a new version, and nothing of the one before is left beside it.
+        """
+        with files.atomic(self._next) as temporary:
+            staged = RunDirectory(temporary)
+            write_json(staged.ledger_file, self.ledger)
+            yield staged
+        self._move_in()
+
+    def _move_in(self) -> None:
+        """Each step can be repeated. The old model stays until the new one takes its name."""
+        if not self._next.exists():
+            return
+        staged = RunDirectory(self._next)
+        if staged.model.exists():
+            tables = self.predictions, self.comparison, self.suspects, self.to_label
+            for path in filter(self.is_edited, tables):
+                self.keep(path)
+            inner = self.listing, self.labels_used, self.answers, self.reference, self.evidence
+            for path in (self.metrics_file, self.report, self.label_page, self.student, self.flags, *tables, *inner):
+                files.remove(path)
+        order = {staged.model: -1, staged.metrics_file: 1, staged.record_file: 2}
+        for new in sorted(self._next.iterdir(), key=lambda path: (order.get(path, 0), path)):
+            if new.is_dir():
+                files.remove(self.path / new.name)
+            os.replace(new, self.path / new.name)
+            files.remove(new)  # Renaming does nothing if both names are of one file.
+        self._next.rmdir()

@@ -1,58 +1,83 @@
-"""Keeps a fitted tower and its outcome in a folder, so that labels can be learnt without fitting again."""
+"""`state/`: all that is learnt without a label of the target, from which each round of labels starts."""
 
-import dataclasses
-import json
+import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from da_keras import files
+from da_keras import pipeline
+from da_keras.adaptation import Observations, Posterior
+from da_keras.classifier.model import load_classifier
+from da_keras.data.problem import Problem
 from da_keras.errors import UserError, brief
-from da_keras.fitting.fitted import Outcome, Views
-from da_keras.selection.observations import Observations, Study
+from da_keras.fitted import Base, Parent
+from da_keras.store import arrays
+from da_keras.store.directory import RunDirectory
 from da_keras.training.tower import Tower
 
-TRUNK = "trunk.keras"
-_HEAD = "head.keras"
-_OUTCOME = "outcome.json"
-_RECORDS = {kind.__name__: kind for kind in (Outcome, Views, Observations, Study)}
+# The fields of `Observations`, by the names that they are stored under.
+_OBSERVED = {
+    "source": "source",
+    "source_labels": "labels",
+    "source_domains": "source_domains",
+    "target": "target",
+    "target_domains": "target_domains",
+    "scenes": "scenes",
+    "classes": "classes",
+    "name_embeddings": "names",
+    "blanks": "blanks",
+}
 
 
-def save(folder: Path, tower: Tower, outcome: Outcome, frozen_trunk: keras.Model | None = None) -> None:
-    """`frozen_trunk` is stored too, where it could not be had again by its name."""
-    with files.atomic(folder) as temporary:
-        temporary.mkdir()
-        arrays: list[np.ndarray] = []
-
-        def encode(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                arrays.append(value)
-                return {"$array": len(arrays) - 1}
-            if dataclasses.is_dataclass(value):
-                return {"$record": type(value).__name__, **vars(value)}
-            return value.item()
-
-        text = json.dumps({"outcome": outcome, "finetuned": tower.trunk is not None}, default=encode)
-        files.write_text(temporary / _OUTCOME, text)
-        for i, array in enumerate(arrays):
-            np.save(temporary / f"{i}.npy", array)
-        tower.head.save(temporary / _HEAD)
-        if trunk := tower.trunk or frozen_trunk:
-            trunk.save(temporary / TRUNK)
+def observations(values: Mapping[str, Any]) -> Observations:
+    return Observations(widths=tuple(values["widths"]), **{field: values[name] for name, field in _OBSERVED.items()})
 
 
-def load(folder: Path) -> tuple[Tower, Outcome]:
-    def decode(value: dict[str, Any]) -> Any:
-        if "$array" in value:
-            return np.asarray(np.load(folder / f"{int(value['$array'])}.npy", mmap_mode="r"))
-        return _RECORDS[value.pop("$record")](**value) if "$record" in value else value
+def save(run: RunDirectory, base: Base, content: str, suspects: Sequence[tuple[int, int]]) -> None:
+    """`content` is the id of the images. A fine-tuned trunk is stored only once, in `model.keras`."""
+    values = {name: getattr(base.seen, field) for name, field in _OBSERVED.items()}
+    losses = {stage: {name: steps.tolist() for name, steps in terms.items()} for stage, terms in base.histories.items()}
+    about = {"content": content, "adapted": base.tower.adapted, "baseline_name": base.baseline_name, "losses": losses}
+    arrays.save(
+        run.state, {**values, **about, "widths": base.seen.widths, "baseline": base.baseline, "suspects": suspects}
+    )
+    base.posterior.save(run.posterior)
+    base.tower.head.save(run.head)
 
+
+def holds(run: RunDirectory, content: str, finetuned: bool) -> bool:
+    """Whether the run has been trained on these images."""
+    has_trunk = not finetuned or run.model.exists() or run.trunk.exists()
+    return run.state.exists() and has_trunk and arrays.load(run.state)["content"] == content
+
+
+def _network(path: Path) -> keras.Model:
+    return keras.saving.load_model(path, compile=False)
+
+
+def _tower(run: RunDirectory, finetuned: bool, adapted: bool) -> Tower:
+    """What the folder lacks is taken from the run's model."""
+    parts = {name: _network(path) for name, path in (("trunk", run.trunk), ("head", run.head)) if path.exists()}
+    if "head" not in parts or (finetuned and "trunk" not in parts):
+        network = load_classifier(run.model).network
+        parts = {layer.name: layer for layer in network.layers if isinstance(layer, keras.Model)} | parts
+    return Tower(parts["head"], parts["trunk"] if finetuned else None, adapted)
+
+
+def load(run: RunDirectory, problem: Problem, setup: pipeline.Setup, parent: Parent | None) -> Base:
+    """A state without a posterior gets one, from the images. Nothing is trained."""
     try:
-        stored = json.loads((folder / _OUTCOME).read_text(encoding="utf-8"), object_hook=decode)
-        trunk = keras.saving.load_model(folder / TRUNK, compile=False) if stored["finetuned"] else None
-        head = keras.saving.load_model(folder / _HEAD, compile=False)
-    except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError) as error:
-        raise UserError(f"{folder} is damaged ({brief(error)}). Delete it and repeat the train command.") from error
-    return Tower(head, trunk, stored["outcome"].adapted), stored["outcome"]
+        values = arrays.load(run.state, mapped=run.posterior.exists())
+        tower = _tower(run, setup.recipe.finetune, values["adapted"])
+        posterior = Posterior.load(run.posterior) if run.posterior.exists() else None
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{run.state} is damaged ({brief(error)}). Delete it and repeat the train command.") from error
+    if posterior is None:
+        return pipeline.recall(problem, setup, tower, values["baseline"], values["baseline_name"], parent)
+    losses = {stage: {name: np.array(v) for name, v in terms.items()} for stage, terms in values["losses"].items()}
+    return Base(tower, observations(values), posterior, values["baseline"], values["baseline_name"], losses)

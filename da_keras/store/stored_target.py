@@ -1,90 +1,159 @@
-"""What a finished run knows of its target's images, wherever those are by now."""
+"""What a finished run knows of its images, wherever those are by now. It needs no TensorFlow."""
 
 import dataclasses
 import functools
 import os
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from da_keras import files
-from da_keras.commands.intake import short_names
+from da_keras.annotation.asking import Asking
+from da_keras.annotation.log import Log
+from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_LABEL
+from da_keras.data.unknown import output_names
+from da_keras.evaluation.guarantees import Promise
+from da_keras.store import arrays
 from da_keras.store.directory import RunDirectory
+from da_keras.store.listing import Listing
 
 # From `export/saved_model/1` up to the run.
 _MOST_LEVELS = 3
 
 
-@dataclasses.dataclass(frozen=True)
 class StoredTarget:
-    run: RunDirectory
+    """Its arrays have a row for each distinct target image, as the posterior's have."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self.run, self._homes = run, dict[Path, list[Path]]()
 
     @classmethod
     def around(cls, path: Path) -> "StoredTarget | None":
-        """That of the run which is or holds `path`."""
+        """That of the finished run which is or holds `path`."""
         path = Path(os.path.realpath(path))
         runs = map(RunDirectory, (path, *path.parents[:_MOST_LEVELS]))
-        return next((cls(run) for run in runs if run.is_claimed and run.comparison.exists()), None)
+        return next((cls(RunDirectory.read(run.path)) for run in runs if run.is_claimed and run.model.exists()), None)
 
     @functools.cached_property
-    def rows(self) -> list[dict[str, str]]:
-        return [row for row in files.read_csv(self.run.comparison) if row.get("sha256")]
+    def _listing(self) -> Listing:
+        return Listing.load(self.run.listing)
+
+    @functools.cached_property
+    def _answers(self) -> dict[str, Any]:
+        return arrays.load(self.run.answers, mapped=False)
+
+    @functools.cached_property
+    def _state(self) -> dict[str, Any]:
+        return arrays.load(self.run.state)
+
+    @property
+    def classes(self) -> Classes:
+        return self._listing.classes
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Every file of the target, with the path that it had when `train` last ran."""
+        return list(self._listing.target)
+
+    @property
+    def examples(self) -> list[Entry]:
+        """The source's files, with their labels."""
+        return list(self._listing.source)
+
+    @functools.cached_property
+    def digests(self) -> list[str]:
+        return self._answers["digests"].tolist()
+
+    @functools.cached_property
+    def images(self) -> list[Entry]:
+        """One file for each row."""
+        by_digest = {entry.digest: entry for entry in (*self._listing.source, *self._listing.target)}
+        return [dataclasses.replace(by_digest[digest], label=None) for digest in self.digests]
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Those of `model.keras`."""
+        return self._answers["probabilities"]
+
+    @property
+    def given(self) -> np.ndarray:
+        """The labels that taught `model.keras`: a class index, `NO_CLASS` or `NO_LABEL` for each row."""
+        return self._answers["given"]
+
+    @property
+    def scenes(self) -> np.ndarray:
+        return self._state["scenes"]
+
+    @property
+    def cameras(self) -> np.ndarray:
+        return self._state["target_domains"]
+
+    @property
+    def features(self) -> np.ndarray:
+        """The trunk's. There are no rows if the run stored none."""
+        return self._state["target"]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(self._state["widths"])
+
+    @property
+    def model_id(self) -> str | None:
+        return self.run.metrics().get("model_id")
+
+    def _labels(self, probabilities: np.ndarray) -> list[str]:
+        names = output_names(self.classes.names, probabilities.shape[1])
+        return [names[column] for column in probabilities.argmax(axis=1)]
+
+    @functools.cached_property
+    def answers(self) -> dict[str, tuple[str, float]]:
+        """The model's label and confidence for each digest."""
+        pairs = zip(self._labels(self.probabilities), self.probabilities.max(axis=1).tolist(), strict=True)
+        return dict(zip(self.digests, pairs, strict=True))
 
     @functools.cached_property
     def baseline(self) -> dict[str, str]:
         """The baseline's label for each digest."""
-        return {row["sha256"]: row["source_only"] for row in self.rows}
+        return dict(zip(self.digests, self._labels(self._answers["baseline"]), strict=True))
 
-    @functools.cached_property
+    @property
     def baseline_name(self) -> str:
-        name = self.run.metrics()["baseline"] if self.run.is_finished else "source_only"
+        name = self._answers["baseline_name"]
         return "source-only" if name.startswith("source_only") else name
 
     @functools.cached_property
     def taught(self) -> set[str]:
-        rows = files.read_csv(self.run.taught) if self.run.taught.exists() else ()
-        return {row["sha256"] for row in rows if row.get("sha256")}
+        return {digest for digest, label in zip(self.digests, self.given, strict=True) if label != NO_LABEL}
 
     @functools.cached_property
-    def _roots(self) -> dict[str, Path]:
-        """The folder from which each camera's names start, by what those begin with."""
-        specs = self.run.record()["paths"]["target"] or [str(self.run.path)]
-        prefixes = [f"{name}/" for name in short_names(specs)] if specs[1:] else [""]
-        paths = map(Path, specs)
-        roots = (path.parent if path.is_file() or (path.suffix and not path.exists()) else path for path in paths)
-        return dict(zip(prefixes, roots, strict=False))
+    def learnt(self) -> tuple[set[str], np.ndarray]:
+        """The digests, and the features, of the images whose labels taught the model or any that it is an update of."""
+        digests = {*(entry.digest for entry in self._listing.source), *self.taught}
+        if self.run.inherited.exists():
+            digests.update(arrays.load(self.run.inherited)["digests"].tolist())
+        taught = self.features[(self.given != NO_LABEL)[: len(self.features)]]
+        return digests, np.concatenate([self._state["source"], taught])
 
-    def _place(self, name: str) -> tuple[str, str]:
-        prefix = max((prefix for prefix in self._roots if name.startswith(prefix)), key=len, default=None)
-        return (next(iter(self._roots)), name) if prefix is None else (prefix, name.removeprefix(prefix))
+    def asking(self, log: Log) -> Asking:
+        classes, seed = log.extended(self.classes, self.images), self.run.record()["settings"]["seed"]
+        return Asking(log, self.images, self.scenes, classes, seed, self._answers["learnt"])
 
-    @functools.cached_property
-    def entries(self) -> list[Entry]:
-        """With the paths that they had when `train` last ran."""
-        places = ((row, *self._place(row["path"])) for row in self.rows if row.get("path"))
-        return [Entry(row["path"], self._roots[prefix] / name, digest=row["sha256"]) for row, prefix, name in places]
-
-    @functools.cached_property
-    def _homes(self) -> dict[str, list[Path]]:
-        """Each root, and where it may be if it moved together with the run."""
-
-        def homes(root: Path) -> list[Path]:
-            ends = [Path(*root.parts[i:]) for i in range(1, len(root.parts) + 1)]
-            moved = (above / end for above in (self.run.path, *self.run.path.parents) for end in ends)
-            return list(filter(os.path.isdir, (root, *moved)))
-
-        return {prefix: homes(root) for prefix, root in self._roots.items()}
+    @property
+    def promise(self) -> Promise:
+        options = self.run.record()["options"]
+        return Promise.of(options["max_error"], options["min_recall"], self.classes)
 
     def locate(self, entry: Entry) -> Entry | None:
-        """The entry with the path at which its very bytes are now."""
-        prefix, name = self._place(entry.name)
-        for path in (home / name for home in self._homes[prefix]):
+        """The entry with the path at which its very bytes are now: the same, or one that moved with the run."""
+        folder, here = entry.path.parent, self.run.path.absolute()
+        if folder not in self._homes:
+            ends = [Path(*folder.parts[i:]) for i in range(1, len(folder.parts) + 1)]
+            moved = (above / end for above in (here, *here.parents) for end in ends)
+            self._homes[folder] = list(filter(os.path.isdir, (folder, *moved)))
+        for path in (home / entry.path.name for home in self._homes[folder]):
             if os.path.isfile(path) and os.access(path, os.R_OK) and files.sha256(path) == entry.digest:
                 return dataclasses.replace(entry, path=path)
         return None
-
-    @functools.cached_property
-    def answers(self) -> dict[str, tuple[str, float]]:
-        """The model's label and confidence for each digest. The labels in predictions.csv may have been corrected."""
-        written = {row.get("path"): row.get("confidence", "") for row in files.read_csv(self.run.predictions)}
-        rows = (row for row in self.rows if written.get(row["path"], "").replace(".", "", 1).isdecimal())
-        return {row["sha256"]: (row["adapted"], float(written[row["path"]])) for row in rows}

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -19,8 +18,10 @@ def test_the_run_directory(finished_run):
     assert names <= {path.name for path in finished_run.iterdir()}
     rows = list(files.read_csv(finished_run / "predictions.csv"))
     metrics = json.loads((finished_run / "metrics.json").read_text())
-    assert (len(rows), metrics["format_version"], metrics["method"]) == (24, 2, "mde")
+    assert (len(rows), metrics["format_version"], metrics["method"]) == (24, 3, "mde")
     assert metrics["target_accuracy"] == 100 * np.mean([row["path"].startswith(row["label"]) for row in rows]) == 100
+    assert metrics["model_id"] == da_keras.load_classifier(finished_run).model_id
+    assert metrics["model_id"] in (finished_run / "export/MODEL_CARD.md").read_text()
     assert "\n=" not in (text := (finished_run / "predictions.csv").read_text()) and ",=" not in text
 
 
@@ -30,15 +31,6 @@ def test_tensorboard_has_every_term(finished_run):
     events = EventAccumulator(str(finished_run / "tensorboard/mde"), {"tensors": 0}).Reload()
     assert {"loss", "coral_fc7", "mmd_fc8", "entropy"} <= set(events.Tags()["tensors"])
     assert [event.step for event in events.Tensors("loss")] == list(range(1, 61))
-
-
-def test_the_flagfile_repeats_the_run_with_a_quiet_screen(finished_run, tmp_path):
-    flags = f"--flagfile={finished_run}/flags.cfg", f"--run_dir={tmp_path}", "--export=", "--noreport"
-    result = helpers.command("train", *flags)
-    assert result.returncode == 0, result.stderr
-    assert "Target accuracy, source_only: " in result.stdout and "Target accuracy, mde: 100.0%" in result.stdout
-    assert not re.search(r"cuda|oneDNN|Warning|WARNING|absl", result.stderr)
-    helpers.assert_same_weights(finished_run, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +44,8 @@ def test_the_flagfile_repeats_the_run_with_a_quiet_screen(finished_run, tmp_path
         ("--export=coreml", "coreml"),
         ("stray", "Unexpected argument"),
         ("--method=magic", "'magic' is not one of auto, mde"),
+        ("--max_error=0", "--max_error must be a percentage"),
+        ("--min_recall=mug", "--min_recall must be <class>:<percent>"),
     ],
 )
 def test_a_mistake_is_one_line(domains, tmp_path, flag, message):

@@ -1,13 +1,15 @@
 """The labelling loop, on a camera whose colours are those of the wrong classes."""
 
-import json
+import re
 import shutil
 
 import pytest
 
 import da_keras
 from da_keras import UserError, files
-from da_keras.annotation.answers import Answers
+from da_keras.classifier import metadata
+from da_keras.commands import exporting
+from da_keras.commands.config import Config
 from tests import helpers
 from tests.helpers import FROZEN, fill_in, predictions
 
@@ -36,7 +38,7 @@ def paths(table):
 
 def test_rounds_add_up_and_lose_nothing(root, monkeypatch):
     run, asked = root / "run", root / "run/to_label.csv"
-    monkeypatch.setattr("da_keras.commands.job.fit", lambda *_: pytest.fail("A finished run was fitted again."))
+    monkeypatch.setattr("da_keras.pipeline.adapt", lambda *_: pytest.fail("A finished run was fitted again."))
     first = fill_in(asked, asked, 9)
     filled = asked.read_bytes()
     (run / "predictions.csv").write_text("path,label\ncorrected.jpg,a\n")
@@ -57,8 +59,9 @@ def test_rounds_add_up_and_lose_nothing(root, monkeypatch):
     assert all(predictions(run)[path]["label"] == path[0] for path in first + second)
 
     monkeypatch.undo()
-    adapt(root, "at_once", labels=run / "taught.csv")
-    helpers.assert_same_weights(run, root / "at_once")
+    again = helpers.command("train", f"--flagfile={run}/flags.cfg", f"--run_dir={root}/again")
+    assert again.returncode == 0 and not re.search("cuda|oneDNN|WARNING|absl", again.stderr), again.stderr
+    assert metadata.model_id(root / "again/model.keras") == metadata.model_id(run / "model.keras")
 
 
 def test_the_spot_check_measures_and_teaches_nothing(root):
@@ -92,21 +95,49 @@ def test_labels_teach_a_fine_tuned_mde(root):
 def test_target_images_copied_into_the_source_teach_and_are_not_scored(root):
     for image in sorted(root.glob("target/*/*"))[::5]:
         shutil.copy(image, root / "source" / image.parent.name / f"camera_{image.name}")
-    metrics = adapt(root, "copied")
-    assert len(json.loads((root / "copied/run.json").read_text())["strays"]) == 9
-    assert metrics["target_accuracy"] > 90 and metrics["scores"]["adapted"]["images"] == 45 - 9
+    metrics = adapt(root)
+    assert metrics["scores"]["adapted"]["images"] == 45 - 9
+    copied = {files.sha256(path) for path in root.glob("source/*/camera_*")}
+    asked = [
+        root / "target" / path for table in ("to_label", "spot_check") for path in paths(root / f"run/{table}.csv")
+    ]
+    assert len(asked) > 20 and not copied & set(map(files.sha256, asked))
 
 
-def test_which_labels_measure():
-    spot_check, asked, none = list("abcdefghij"), list("klmnopqrst"), Answers({}, {})
+def test_a_stale_export_is_named_until_the_export_command_replaces_it(root, caplog):
+    run = root / "run"
+    fill_in(run / "to_label.csv", root / "labels.csv", 9)
+    adapt(root, labels=root / "labels.csv", report=True)
+    assert "Stale: the newest saved_model export is of an earlier model" in caplog.text
+    assert "stale" in (before := (run / "report.html").read_text()).lower() and "saved_model/2" not in before
+    exporting.export(Config(run_dir=str(run), export=("saved_model",)))
+    assert "stale" not in (after := (run / "report.html").read_text()).lower() and "saved_model/2" in after
 
-    def add(answers, images):
-        return answers.adding(dict.fromkeys(images, "x"), spot_check, asked)
 
-    both = add(none, "abcdfklmnp")
-    assert (set(both.checked), set(both.taught), both.skipped) == (set("abcdf"), set("klmnp"), {"o"})
-    assert set(add(none, "dj").checked) == set("dj")
-    own_choice = add(none, "djxyz")
-    assert (own_choice.checked, own_choice.skipped) == ({}, set())
-    assert set(add(own_choice, "abcd").checked) == set("abc")
-    assert "f" not in add(both, "fxyz").taught
+def test_a_promise_is_added_to_a_finished_run_and_stays(root):
+    run = root / "run"
+    fill_in(run / "to_label.csv", root / "labels.csv", 9)
+    with pytest.raises(UserError, match="--min_recall: 'd' is not a class"):
+        adapt(root, min_recall="d:90")
+    first = adapt(root, labels=root / "labels.csv", max_error=25, min_recall=["a:30"])
+    assert {row["review"] for row in predictions(run).values()} == {"1"} and first["guarantee"]["more_labels"] == 30
+    fill_in(run / "spot_check.csv", run / "spot_check.csv")
+    proven = da_keras.adapt(run_dir=run)
+    flags = [int(row["review"]) for row in predictions(run).values()]
+    assert proven["guarantee"]["kept"] and proven["model_id"] != first["model_id"] and sum(flags) < len(flags) / 2
+    model = da_keras.load_classifier(run)
+    assert (
+        model.review(model.predict([root / "target" / path for path in predictions(run)]).probabilities).tolist()
+        == flags
+    )
+    assert "--max_error=25\n--min_recall=a:30.0\n" in (run / "flags.cfg").read_text()
+    adapt(root, max_error=100, min_recall="")
+    assert "review" not in next(iter(predictions(run).values()))
+
+
+def test_a_wrong_label_in_the_source_is_listed_and_left_as_it_is(root):
+    (root / "source/a/0_3.png").rename(root / "source/c/0_3.png")
+    adapt(root)
+    assert list(files.read_csv(root / "run/suspect_labels.csv")) == [
+        {"path": "c/0_3.png", "label": "c", "suggestion": "a"}
+    ]

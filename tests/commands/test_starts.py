@@ -29,6 +29,8 @@ def test_class_names_alone(tmp_path, monkeypatch):
     fill_in(tmp_path / "run/to_label.csv", tmp_path / "labels.csv", 5)
     metrics = da_keras.adapt(None, target, tmp_path / "run", **settings, labels=tmp_path / "labels.csv")
     assert metrics["target_accuracy"] > 90 and metrics["scores"]["adapted"]["images"] == 25
+    da_keras.adapt(tmp_path / "run", target, tmp_path / "update", steps=60, export="", report=False)
+    assert len(np.load(tmp_path / "update/inherited/labels.npy")) == 5  # The other images had guesses only.
     with pytest.raises(UserError, match="classes differ"):
         da_keras.adapt(None, target, tmp_path / "run", **{**settings, "classes": "blue,green,pink"})
 
@@ -66,6 +68,25 @@ def test_a_run_as_the_source_and_a_new_class(tmp_path, finetune):
     with pytest.raises(UserError, match="must lie outside"):
         da_keras.adapt(old, later, old, **settings)
     assert before == {path: files.sha256(path) for path in old.rglob("*") if path.is_file()}
+
+
+def test_an_update_keeps_its_parents_unknown_and_outlives_its_next_round(tmp_path):
+    source, old, new = draw_domain(tmp_path / "source", 0, ("a", "b")), tmp_path / "old", tmp_path / "new"
+    target, later = (draw_domain(tmp_path / name, i, ("a", "b", "unknown")) for i, name in enumerate("xy", 1))
+    da_keras.adapt(source, target, old, **FROZEN)
+    fill_in(old / "to_label.csv", tmp_path / "labels.csv", 9)
+    da_keras.adapt(run_dir=old, labels=tmp_path / "labels.csv")
+    metrics = da_keras.adapt(old, later, new, steps=60, export="", report=False)
+    assert metrics["source_only_target_accuracy"] == metrics["target_accuracy"] == 100
+    assert [path.parent.name for path in new.rglob("model.keras")] == ["new"] and not list(new.rglob("trunk.keras"))
+
+    fill_in(old / "to_label.csv", tmp_path / "labels.csv", 3)
+    da_keras.adapt(run_dir=old, labels=tmp_path / "labels.csv")
+    fill_in(new / "to_label.csv", tmp_path / "labels.csv", 4)
+    shutil.copy(next(target.glob("a/*")), later / "a/added.png")
+    assert da_keras.adapt(run_dir=new, labels=tmp_path / "labels.csv")["not_scored"]["taught"] == 4
+    with pytest.raises(UserError, match="it started from another run"):
+        da_keras.adapt(source, None, new)
 
 
 def test_a_student_is_exported_in_the_teachers_place(domains, tmp_path):

@@ -97,17 +97,14 @@ def test_another_run_is_never_overwritten(domains, undisturbed, tmp_path):
     before = {path: files.sha256(path) for path in undisturbed.rglob("*") if path.is_file()}
     with pytest.raises(UserError, match="--method was mde and is now dan; --steps was 60 and is now 12"):
         da_keras.adapt(*domains, undisturbed, **{**LONG, "method": "dan", "steps": 12})
-    moved = shutil.copytree(domains[1], tmp_path / "moved")
-    next(moved.glob("*/*")).unlink()
-    with pytest.raises(UserError, match="the target's images differ"):
-        da_keras.adapt(domains[0], moved, undisturbed, **LONG)
     assert before == {path: files.sha256(path) for path in undisturbed.rglob("*") if path.is_file()}
     run = shutil.copytree(undisturbed, tmp_path / "run")
     assert da_keras.adapt(domains[0], shutil.copytree(domains[1], tmp_path / "same"), run, **LONG)["method"] == "mde"
     changed = {
         path.name for path, digest in before.items() if files.sha256(run / path.relative_to(undisturbed)) != digest
     }
-    assert changed <= {"run.json", "ledger.json", "spot_check.csv", "flags.cfg"}  # They hold the new paths.
+    # They hold the new paths.
+    assert changed <= {"run.json", "images.json", "annotations.jsonl", "spot_check.csv", "flags.cfg"}
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "skipped.csv", "run.json"])

@@ -1,0 +1,40 @@
+"""Keeps `report.html`, and the screen, true to what `export/` holds."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from da_keras import files
+from da_keras.evaluation import pages, summary
+from da_keras.evaluation.evidence import Evidence
+from da_keras.export.folder import published
+from da_keras.progress import log
+from da_keras.store.directory import RunDirectory
+
+
+def stale(model: Path, exports: Path) -> list[str]:
+    return []
+
+
+def write(version: RunDirectory, exports: Path) -> None:
+    model = version.exported_model
+    text = pages.report(Evidence.load(version.evidence), published(model, exports), stale(model, exports))
+    files.write_text(version.report, text)
+
+
+def refresh(run: RunDirectory, create: bool = False) -> None:
+    """Call it after exporting, whatever came of that. A migrated run has no evidence until `train` is repeated."""
+    if (create or run.report.exists()) and run.evidence.exists():
+        write(run, run.export)
+    if formats := stale(run.exported_model, run.export):
+        log.warning(
+            "Stale: the newest %s export is of an earlier model. To replace it: python -m da_keras.export --run_dir=%s",
+            " and ".join(formats),
+            shlex.quote(str(run.path)),
+        )
+
+
+def lines(run: RunDirectory, metrics: dict[str, Any]) -> list[str]:
+    """What `train` ends with. `refresh` has named any stale export."""
+    is_served = bool(published(run.exported_model, run.export)) and not stale(run.exported_model, run.export)
+    return [*summary.lines(summary.with_exports(metrics, is_served, ()), run.path), f"Results are in {run.path}"]

@@ -1,0 +1,122 @@
+"""What a run remembers of its command, and whether today's command is the same."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from da_keras import files
+from da_keras.backbones import HUB_PREFIX, KERAS_SUFFIX
+from da_keras.commands.config import Config
+from da_keras.errors import UserError
+from da_keras.store.directory import RunDirectory
+
+# These stay with a run until they are given again.
+_LASTING = ("student", "max_error", "min_recall")
+_OF_THE_TRUNK = ("backbone", "image_size", "whole_frame", "inner_layers")
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """Attributes:
+    given: the names of the settings that the user chose.
+    parent: the finished run that `--source` names, if it names one.
+    own_trunk: whether the run's trunk is that of a stored model, and cannot be had by the backbone's name.
+    """
+
+    config: Config
+    given: Collection[str]
+    parent: RunDirectory | None
+    own_trunk: bool
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> "Command":
+        """Fills in what the run remembers: its defaults, and without `--target` its whole last command."""
+        run_dir = Config(**flags).run_dir
+        run = RunDirectory(run_dir)
+        resumes = run_dir and (run.has_work if "target" in flags else run.is_claimed)
+        record = RunDirectory.read(run_dir).record() if resumes else None
+        remembered = {}
+        if record:
+            # A run keeps the defaults that it was started with, whatever those of a later release are.
+            remembered = {name: value for name, value in record["settings"].items() if name not in record["given"]}
+            remembered |= {name: record["options"][name] for name in _LASTING}
+            if "target" not in flags:
+                replaced = {"source", "classes"} if {"source", "classes"} & set(flags) else set()
+                stored = record["settings"] | record["options"]
+                remembered = {name: value for name, value in stored.items() if name not in replaced}
+        config = Config(**{**remembered, **flags})
+        config.check_paths()
+        run.refuse_foreign()
+        own_trunk = bool(record and record["own_trunk"])
+        if parent := _parent(config):
+            theirs = parent.record()
+            own_trunk = own_trunk if record else not _has_published_trunk(theirs)
+            config = dataclasses.replace(config, **_of_the_trunk(theirs["settings"], flags, parent.path))
+        return cls(config, tuple(flags), parent, own_trunk)
+
+    def record(self, config: Config, weights: str, classes: Collection[str], content: str) -> dict[str, Any]:
+        """The content of `run.json`, for these resolved settings and the id of the images."""
+        settings, absolute = config.model_settings(), config.with_absolute_paths()
+        options = {name: value for name, value in vars(absolute).items() if name not in settings}
+        start = {"classes": files.fingerprint(list(classes))} if config.classes else {}
+        return {
+            "id": files.fingerprint([settings, content]),
+            "start": {"parent": self.parent.record()["id"]} if self.parent else start,
+            "settings": settings,
+            "given": [name for name in settings if name in self.given],
+            "options": {name: value for name, value in options.items() if name not in ("run_dir", "labels")}
+            | {"backbone": absolute.backbone, "min_recall": config.recalls},
+            "weights": weights,
+            "own_trunk": self.own_trunk,
+        }
+
+
+def _parent(config: Config) -> RunDirectory | None:
+    runs = [run for run in map(RunDirectory, config.source) if run.is_claimed]
+    if not runs:
+        return None
+    if len(config.source) > 1:
+        raise UserError(f"--source: {runs[0].path} is a run directory, and must then be the only source.")
+    if Path(config.run_dir).resolve().is_relative_to(runs[0].path.resolve()):
+        raise UserError(
+            f"--run_dir must lie outside {runs[0].path}, which stays as it is. To add labels, pass --labels."
+        )
+    return RunDirectory.read(runs[0].path)
+
+
+def _has_published_trunk(record: Mapping[str, Any]) -> bool:
+    name = record["settings"]["backbone"]
+    elsewhere = name.startswith(HUB_PREFIX) or name.endswith(KERAS_SUFFIX) or record["options"]["weights"]
+    return not (elsewhere or record["own_trunk"] or record["settings"]["finetune"])
+
+
+def _of_the_trunk(theirs: Mapping[str, Any], given: Mapping[str, Any], parent: Path) -> dict[str, Any]:
+    """The settings that make an update's trunk that of its parent, whose features it takes."""
+    settings = {name: theirs[name] for name in _OF_THE_TRUNK} | {"finetune": False}
+    for name, value in settings.items():
+        in_parent = name == "backbone" and Path(given.get(name, "")).resolve().is_relative_to(parent.resolve())
+        if given.get(name, value) != value and not in_parent:
+            raise UserError(f"--{name} must be {value}: a run as the source holds features only, those of its trunk.")
+    return {**settings, "weights": ""}
+
+
+def refuse_another_run(run: RunDirectory, new: Mapping[str, Any]) -> None:
+    """Stops, saying what differs, if the folder was started with other settings or weights, or from something else."""
+    old, is_update = run.record(), "parent" in new["start"]
+    # A file may have moved. Untrained networks have no checkpoint to be told apart by.
+    same_trunk = is_update or (old["weights"] == new["weights"] and not old["weights"].startswith("untrained"))
+    differences = [
+        f"--{name} was {was} and is now {new['settings'][name]}"
+        for name, was in old["settings"].items()
+        if was != new["settings"].get(name, was) and not (name == "backbone" and same_trunk)
+    ]
+    if old["weights"] != new["weights"] and not is_update:
+        differences.append("the starting weights differ")
+    if old["start"].keys() != new["start"].keys():
+        starts = {"parent": "another run", "classes": "class names"}
+        differences.append(f"it started from {starts.get(next(iter(old['start']), ''), 'labelled images')}")
+    elif any(was not in (None, new["start"][name]) for name, was in old["start"].items()):
+        differences.append("it updates another run" if is_update else "the classes differ")
+    if differences:
+        raise UserError(f"{run.path} holds another run: {'; '.join(differences)}. Choose another --run_dir.")
