@@ -21,7 +21,7 @@ from da_keras.data.entry import Entry
 from da_keras.evaluation.guarantees import Promise, certify, planned_size
 from da_keras.evaluation.intervals import Sample
 
-SCENARIOS = ("plain", "bursts", "skipped rows", "growing target")
+SCENARIOS = ("plain", "bursts", "skipped rows", "rows left out", "growing target")
 _SCENES = 300
 
 
@@ -64,13 +64,14 @@ class Trial:
         self.scenes = np.append(self.scenes, np.repeat(len(self.scenes) + np.arange(count), frames))
         self.members = np.append(self.members, np.repeat(members, frames))
 
-    def label(self, size: int = 0, skips: bool = False, watched: tuple[int, ...] = ()) -> Sample:
-        """One who skips passes over half of the model's mistakes, and a twentieth of the rest."""
+    def label(self, size: int = 0, skips: str = "", watched: tuple[int, ...] = ()) -> Sample:
+        """One who skips passes over half of the mistakes and a twentieth of the rest, and may not say so."""
         images, right = [_image(row) for row in range(len(self.members))], self.population.right
         common = self.log, images, self.scenes, self.classes, self.seed, size, None, self.probabilities, watched
         for row, member in zip(rows := spot_check.draw(*common).open, self.members[rows], strict=True):
             is_skipped = skips and self.rng.random() < (0.05 if right[member] else 0.5)
-            self.log.answer(images[row], None if is_skipped else str(self.population.truth[member]))
+            if not (is_skipped and skips == "rows left out"):
+                self.log.answer(images[row], None if is_skipped else str(self.population.truth[member]))
         return spot_check.draw(*common).sample
 
     @property
@@ -88,7 +89,9 @@ def covers(population: Population, scenario: str, seed: int) -> tuple[bool, floa
         trial.add(_SCENES // 2, among=doubtful)
     else:
         trial.add(_SCENES, bursts=scenario == "bursts")
-    _, low, high = trial.label(skips=scenario == "skipped rows").accuracy(trial.probabilities.argmax(axis=1))
+    _, low, high = trial.label(skips=scenario if "rows" in scenario else "").accuracy(
+        trial.probabilities.argmax(axis=1)
+    )
     return low <= population.right.mean() <= high, high - low
 
 

@@ -43,13 +43,13 @@ def test_the_draw_does_not_depend_on_names_or_order():
 def test_a_scene_that_taught_never_measures():
     images, scenes, log = unseen(600), np.arange(600) // 3, Log()
     answer(log, images, range(0, 300, 3))
-    check = draw(log, images, scenes, barred=np.arange(300, 330))
+    check = draw(log, images, scenes, learnt=np.arange(300, 330))
     assert len(check.rows) == 50 and check.rows.min() >= 330
     assert set(scenes[check.rows]) <= set(scenes[check.reserved]) and len(check.reserved) == 3 * 66
     answer(log, images, check.rows)
     twin = next(row for row in np.flatnonzero(scenes == scenes[check.rows[7]]) if row != check.rows[7])
     answer(log, images, [twin])
-    later = draw(log, images, scenes, barred=np.arange(300, 330))
+    later = draw(log, images, scenes, learnt=np.arange(300, 330))
     assert np.flatnonzero(later.sample.skipped).tolist() == [7] and len(later.open) == 1
 
 

@@ -94,8 +94,8 @@ def test_label_studios_json(take):
     cancelled = task("2.png", ["pen"])
     cancelled["annotations"][0]["was_cancelled"] = True
     guess = [{"result": task("", ["pen"])["annotations"][0]["result"]}]
-    tasks = [task("1.png", ["mug"], ["mug"]), cancelled, task("3.png", predictions=guess)]
-    tasks.append(task("a/same.png", ["pen"], predictions=guess))
+    tasks = [task("1.png", ["mug"], ["mug"]), cancelled, task("a/same.png", ["pen"], predictions=guess)]
+    tasks.append(task("3.png", predictions=guess))
     assert take("a.json", tasks) == {"1.png": "mug", "2.png": None, "a/same.png": "pen"}
     assert take("a.json", role=MEASURE) == {"1.png": "mug", "2.png": None}
     assert take("b.json", task("1.png", ["pen"])) == {"1.png": "pen"}
