@@ -29,23 +29,28 @@ _FLAGS = "data_dir cache_dir backbone weights finetune image_size whole_frame au
 
 def accuracies(config: Config) -> Iterator[tuple[str, float]]:
     """The target accuracy of each variant. They share one baseline and the same batches."""
-    from benchmarks.defaults.case import Case
-    from da_keras.fitting.fit import prepare
+    from da_keras import pipeline
+    from da_keras.commands.intake import Intake
+    from da_keras.commands.plan import Plan
     from da_keras.methods import mde
     from da_keras.methods.task import Task
     from da_keras.terms import Entropy
     from da_keras.training.tower import Tower
-    from da_keras.training.trainer import Trainer
 
-    case = Case.of(config)
-    task, _, _ = prepare(case.sight, case.plan.recipe(case.problem), Trainer(case.sight.devices), False)
+    problem = (intake := Intake.read(config)).problem()
+    labels = {entry.digest: entry.label for target in intake.targets.values() for entry in target.entries}
+    truth = [problem.classes.index.get(labels[image.digest] or "", -1) for image in problem.target.images]
+    setup = Plan.of(config).setup(problem)
+    task, seen = pipeline.prepare(arrays := setup.arrays(problem), setup)
 
     def score(tower: Tower) -> float:
-        return 100 * float(np.mean(case.sight.through(tower).logits.argmax(axis=1) == case.truth))
+        target = tower.features(arrays.pixels["target"], "target", config.places.cache) if tower.trunk else seen.target
+        return 100 * float(np.mean(tower.outputs(target).argmax(axis=1) == truth))
 
     def varied(task: Task, changes: dict[str, Any]) -> Task:
         learner = dataclasses.replace(task.learner, recipe=dataclasses.replace(task.recipe, **changes))
-        return dataclasses.replace(task, learner=learner, frozen=task.frozen and varied(task.frozen, changes))
+        frozen = task.frozen and varied(task.frozen, changes)
+        return dataclasses.replace(task, learner=learner, frozen=frozen, start=task.baseline)
 
     yield "`source_only`", score(task.baseline)
     if task.recipe.finetune:  # Any term also brings more steps, and the target's part in BatchNorm's statistics.
@@ -66,7 +71,9 @@ def main() -> None:
     domains = dict(zip(short_names(values.domains), values.domains, strict=True))
     results: dict[str, dict[str, list[float]]] = {}
     for seed, (a, b) in itertools.product(map(int, values.seeds), itertools.permutations(domains, 2)):
-        each = dataclasses.replace(config, source=(domains[a],), target=(domains[b],), method="mde", seed=seed)
+        each = dataclasses.replace(
+            config, source=(domains[a],), target=(domains[b],), method="mde", unknown="never", seed=seed
+        )
         for name, accuracy in accuracies(each):
             results.setdefault(name, {}).setdefault(f"{a}→{b}", []).append(accuracy)
             log.info("%s→%s seed %d, %s: %.1f", a, b, seed, name, accuracy)

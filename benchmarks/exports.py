@@ -17,19 +17,19 @@ _CALIBRATION_IMAGES = 4
 
 
 def measure(backbone_name: str, weights: str, images: list[Entry], stage: Path) -> Iterator[list[str]]:
+    from da_keras.adaptation import Decision
     from da_keras.backbones.backbone import Backbone
     from da_keras.classifier import runtimes
     from da_keras.classifier.model import assemble
     from da_keras.data.classes import Classes
     from da_keras.export import folder, publish, verification
     from da_keras.features import memory
-    from da_keras.selection.decision import Decision
     from da_keras.training.heads import new_head
     from da_keras.training.tower import Tower
 
     backbone = Backbone(backbone_name, weights, layers=False)
     tower = Tower(new_head(backbone, backbone.frozen_trunk.output_shape[-1], _CLASSES))
-    model = assemble(tower, Decision(None, 1.0, {}), backbone, Classes(tuple(map(str, range(_CLASSES)))))
+    model = assemble(tower, Decision(None, 1.0), backbone, Classes(tuple(map(str, range(_CLASSES)))))
     reference = verification.Reference(model.runtime, images[:1])
 
     def row(name: str, path: Path) -> list[str]:

@@ -4,13 +4,15 @@ import dataclasses
 import os
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from da_keras.annotation.answers import Answers
+from da_keras import pipeline
+from da_keras.backbones.seeding import seeded
 from da_keras.classifier.model import assemble
 from da_keras.commands.config import Config
 from da_keras.commands.intake import Intake
@@ -20,10 +22,9 @@ from da_keras.data.classes import Classes
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry, as_entries
 from da_keras.data.places import Places
+from da_keras.data.problem import NO_CLASS, NO_LABEL, Problem
 from da_keras.data.unknown import UNKNOWN
 from da_keras.errors import UserError
-from da_keras.fitting.sight import Sight
-from da_keras.training import devices
 
 
 def _is_missing(label: Any) -> bool:
@@ -51,12 +52,22 @@ def _checked(entries: Sequence[Entry], role: str, places: Places) -> Collection:
     return collection.check(entries, role, places)
 
 
+def _with_labels(problem: Problem, target: Collection) -> Problem:
+    """With the labels that the target's entries carry as those that teach."""
+    indices = {None: NO_LABEL, UNKNOWN: NO_CLASS, **problem.classes.index}
+    given = {entry.digest: entry.label for entry in target.entries if entry.label}
+    if strange := set(given.values()) - set(indices):
+        raise UserError(f"labels: {min(strange)!r} is not one of the classes.")
+    labels = np.array([indices[given.get(image.digest)] for image in problem.target.images], np.int32)
+    return dataclasses.replace(problem, targets=[dataclasses.replace(problem.targets[0], labels=labels)])
+
+
 class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
     """Gives the results of `train`. Its parameters are that command's flags, and `settings` holds any others.
 
     Attributes:
-        classes_: the label of each column of `predict_proba`. The last can be "unknown", or -1 among numbers.
-        classifier_: what `load_classifier` would return. It has the Keras `model`, and `save`.
+        classes_: the source's labels, sorted: one for each column of `predict_proba`.
+        classifier_: what `load_classifier` would return. Its `predict` also gives the probability of unknown.
     """
 
     def __init__(
@@ -103,23 +114,34 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
         entries = [] if target is None else _entries(target, places)
         entries = _named(entries, [None] * len(entries) if labels is None else labels, "labels")
         found = _checked([*entries, *others], "target", places)
-        taught = {entry.digest: entry.label for entry in found.entries if entry.label}
-        if strange := set(taught.values()) - {*classes.names, UNKNOWN}:
-            raise UserError(f"labels: {min(strange)!r} is not one of the classes.")
         intake = Intake({"source": source}, {"target": found}, classes)
         intake.check_losses()
-        problem = Answers(taught, {}).applied(intake.problem())
-        fitted = plan.fit(Sight(problem, plan.reader, devices.discover(), plan.config.seed))
-        self.classifier_ = assemble(fitted.tower, fitted.decision, plan.backbone, classes, problem.target.images)
-        values = np.array([originals[name] for name in classes.names])
-        self._columns = np.append(values.argsort(), len(values))[: len(self.classifier_.class_names)]
-        self.classes_ = np.append(values, -1 if np.issubdtype(values.dtype, np.number) else UNKNOWN)[self._columns]
+        problem = _with_labels(intake.problem(), found)
+        with seeded(plan.config.seed):
+            fitted = pipeline.fit(problem, plan.setup(problem))
+            parts = fitted.tower, fitted.decision, plan.backbone, classes, problem.target.images
+            self.classifier_ = assemble(*parts, rounded=plan.reader.is_rounded)
+        self._labels = np.array([originals[name] for name in classes.names])
+        self.classes_ = np.sort(self._labels)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def _probabilities(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.classifier_.predict(X).probabilities[:, self._columns]
+        return self.classifier_.predict(X).probabilities
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, given that the image is of some class."""
+        found = self._probabilities(X)[:, self._labels.argsort()].astype(np.float64) + np.finfo(np.float32).tiny
+        return found / found.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """One of `classes_`, or for an image of none of them "unknown", which among numbers is -1."""
+        best = self._probabilities(X).argmax(axis=1)
+        if np.all(best < len(self._labels)):
+            return self._labels[best]
+        return np.append(self._labels, -1 if self._labels.dtype.kind in "biuf" else UNKNOWN)[best]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.keras` file like a run's `model.keras`, for `load_classifier` and the commands."""
+        check_is_fitted(self)
+        self.classifier_.save(Path(path))

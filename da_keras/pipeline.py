@@ -5,7 +5,7 @@ Problem -> features -> Posterior -> the method's tower            `adapt`, once
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import softmax
@@ -14,7 +14,7 @@ from da_keras import adaptation
 from da_keras.adaptation import Observations, Posterior
 from da_keras.backbones.seeding import seeded
 from da_keras.data.batches import Inputs
-from da_keras.data.problem import NO_CLASS, NO_LABEL, Problem
+from da_keras.data.problem import NO_LABEL, Problem
 from da_keras.data.unknown import unknown_column
 from da_keras.features.reader import FeatureReader
 from da_keras.fitted import Base, Fitted, Outcome, Parent
@@ -58,8 +58,12 @@ def _pseudo_source(posterior: Posterior, classes: np.ndarray) -> tuple[np.ndarra
     return np.concatenate(rows), np.repeat(classes, list(map(len, rows))).astype(np.int32)
 
 
-def _task(arrays: Arrays, setup: Setup) -> tuple[Task, Observations]:
-    """Also returns what the baseline's trunk sees. The posterior is fitted only if the method or the user needs it."""
+def prepare(arrays: Arrays, setup: Setup) -> tuple[Task, Observations]:
+    """The method's task, and what the baseline's trunk sees.
+
+    The posterior is fitted first only for a method that uses it, to keep unknown images out of training, and to find
+    images for the classes that have no source.
+    """
     recipe, baseline, posterior = setup.recipe, None, None
     labels = arrays.problem.source.labels
     if recipe.finetune and not setup.reader.backbone.pretrained:
@@ -90,7 +94,7 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
     """The part of `fit` that needs no label of the target, and reads none."""
     with seeded(setup.recipe.seed):
         arrays = setup.arrays(problem, parent)
-        task, seen = _task(arrays, setup)
+        task, seen = prepare(arrays, setup)
         by_names = seen.names is not None and not (seen.labels >= 0).any()
         zero_shot = Tower(heads.zero_shot(seen.names), adapted=False) if by_names else None
         if parent:
@@ -127,20 +131,20 @@ def fit(
     setup: Setup,
     parent: Parent | None = None,
     base: Base | None = None,
-    checks: Mapping[int, int] | None = None,
+    measure: Callable[[np.ndarray], tuple[float, float] | None] | None = None,
 ) -> Fitted:
     """Adapts to the problem's target, and learns from the labels in `problem.target.labels`, whatever the method.
 
     Args:
         parent: the run that a problem without sources starts from. Without one it starts from its class names.
         base: of an earlier call with the same images and setup. Only a head is then trained, and only for labels.
-        checks: the labels of randomly drawn target rows. They correct the confidence, and change no answer.
+        measure: given the answers for the target, how many of them a random check finds right, and of how many.
+            That corrects the confidence, and changes no answer.
     """
     base = base or adapt(problem, setup, parent)
     tower, seen, posterior, histories, seed = base.tower, base.seen, base.posterior, base.histories, setup.recipe.seed
     given, names, before = problem.target.labels, problem.classes.names, None
-    column = unknown_column(names)
-    unknown = column if setup.open_set else None
+    unknown = unknown_column(names) if setup.open_set else None
     logits = tower.outputs(seen.target)
     if (given != NO_LABEL).any() or len(names) > seen.classes:
         own = unknown_column(names[: seen.classes]) if setup.open_set else None
@@ -152,12 +156,10 @@ def fit(
             tower = Tower(auto.fit_head(learner, "labels", posterior, seen.target), tower.trunk)
         logits, histories = tower.outputs(seen.target), {**histories, **learner.trainer.histories}
     decision = adaptation.decide(posterior, seen, logits, unknown, seed=seed)
-    if checks:
-        rows, truth = np.array(list(checks.items())).T
-        answers = decision.probabilities(seen.target[rows], logits[rows]).argmax(axis=1)
-        right = int(np.sum(answers == np.where(truth == NO_CLASS, column, truth)))
-        decision = adaptation.decide(posterior, seen, logits, unknown, (right, len(rows)), seed)
     probabilities = decision.probabilities(seen.target, logits)
+    if measure and (measured := measure(probabilities.argmax(axis=1))):
+        decision = adaptation.decide(posterior, seen, logits, unknown, measured, seed)
+        probabilities = decision.probabilities(seen.target, logits)
     baseline = _widened(base.baseline, seen.classes, len(names))
     if setup.reader.is_rounded and not tower.trunk:
         probabilities = close_calls.settle(

@@ -73,14 +73,6 @@ def clusters(seed, classes=4, per_class=30, shift=1.0, width=24, spread=0.6, tar
     return xs.astype("float32"), ys.astype("int32"), xt.astype("float32"), yt
 
 
-def observations(xs, ys, xt, logits, **others):
-    """One source and one camera, with no labels given."""
-    from da_keras.selection.observations import Observations
-
-    plain = {"given": np.full(len(xt), -1), "origins": np.zeros(len(xs), int), "cameras": np.zeros(len(xt), int)}
-    return Observations(xs, ys, xt, logits, **{**plain, **others})
-
-
 def learner_on(xs, trainer=None, **settings):
     """A learner for ready-made features or pixels."""
     from da_keras.commands.config import Config

@@ -15,6 +15,7 @@ import tensorflow as tf
 from keras import layers
 
 from da_keras import files
+from da_keras.adaptation import Decision
 from da_keras.backbones import description
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.layers import widths
@@ -28,7 +29,6 @@ from da_keras.data.entry import Entry, shared_ranges
 from da_keras.data.unknown import output_names
 from da_keras.errors import UserError, brief
 from da_keras.progress import waiting
-from da_keras.selection.decision import Decision
 from da_keras.training.tower import Tower
 
 

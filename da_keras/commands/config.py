@@ -80,7 +80,7 @@ class Config:
     momentum: float = _setting(0.9, "Momentum of SGD.")
     weight_decay: float = _setting(5e-4, "Added to the gradient, as in Caffe.")
     dropout: float = _setting(0.5, "Dropout rate in the head.")
-    coral_weight: float | None = _setting(None, "Weight of CORAL in mde and coral. Default: 3, or by backbone.")
+    coral_weight: float = _setting(3.0, "Weight of CORAL in mde and coral.")
     mmd_weight: float = _setting(3.0, "Weight of MMD in mde, dan, rtn and dah.")
     entropy_weight: float = _setting(0.2, "Weight of the target's entropy in mde and rtn.")
     align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")

@@ -119,8 +119,7 @@ class Results:
     def _fit(self, base: Base, asking: Asking, new_model: bool) -> Fitted:
         # A promise is proved on the spot check, which must then have no part in the confidence.
         sample = None if self._promise else asking.check()[0].sample
-        labelled = zip(sample.rows.tolist(), sample.labels.tolist(), strict=True) if sample else ()
-        fitted = pipeline.fit(self.problem, self._setup, base=base, checks={r: c for r, c in labelled if c >= 0})
+        fitted = pipeline.fit(self.problem, self._setup, base=base, measure=None if sample is None else sample.measured)
         if new_model:
             return fitted
         stored = arrays.load(self.directory.answers, mapped=False)

@@ -59,19 +59,23 @@ class Arrays:
             )
         return found
 
+    def _shaken(self, tower: Tower | None, images: Sequence[Entry]) -> np.ndarray:
+        backbone, role = self.reader.backbone, "shaken copies"
+        if not (tower and tower.trunk):
+            return self.reader.rows(images, role)
+        return tower.features(rows.pixel_rows(images, backbone.side, backbone.cache, role), role, backbone.cache)
+
     def scenes(self, role: str, features: np.ndarray, tower: Tower | None = None) -> np.ndarray:
         """Groups the near copies in the "source" or the "target", given the features that `observe(tower)` has."""
-        backbone = self.reader.backbone
-
-        def read(images: Sequence[Entry]) -> np.ndarray:
-            if not (tower and tower.trunk):
-                return self.reader.rows(images, "shaken copies")
-            pixels = rows.pixel_rows(images, backbone.side, backbone.cache, "shaken copies")
-            return tower.features(pixels, "shaken copies", backbone.cache)
-
-        found = scenes.group(features, backbone.widths, self._images[role], read, self.seed)
+        read = functools.partial(self._shaken, tower)
+        found = scenes.group(features, self.reader.backbone.widths, self._images[role], read, self.seed)
         self.reader.release()
         return found
+
+    def copies(self, seen: Observations, tower: Tower | None = None) -> np.ndarray:
+        """Whether each target image is a near copy of a source row."""
+        read = functools.partial(self._shaken, tower)
+        return scenes.copies_of(seen.source, seen.target, seen.widths, self._images["target"], read, self.seed)[0]
 
     def observe(self, tower: Tower | None = None, grouped: np.ndarray | None = None) -> Observations:
         """Both domains through the tower's own trunk, or else the frozen one. The target's labels are left out.

@@ -15,9 +15,6 @@ _NEW_LAYER_MULTIPLIER = 10.0
 # Mild, since size, colour or brightness may be what tells the classes apart.
 _SCALE = 0.2
 _COLOUR = 0.1
-_CORAL_WEIGHT = 3.0
-# The number of classes with which that weight was chosen.
-_CLASSES = 31
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Recipe:
     xla: bool
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int, classes: int = _CLASSES) -> "Recipe":
+    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int) -> "Recipe":
         """Takes its fields from `settings`, and fills in those that are `None`. `images` counts the larger domain."""
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if settings[f.name] is not None}
         finetune, replicas = given["finetune"], devices.discover().replicas
@@ -55,7 +52,6 @@ class Recipe:
         values = {**_pace(backbone, finetune), "xla": devices.has_gpu() and replicas == 1, **given}
         if optimizer == "adamw" and "learning_rate" not in given:
             values["learning_rate"] = 3e-5 if finetune else 1e-4
-        values.setdefault("coral_weight", _coral_weight(backbone, classes))
         least = 150 if backbone.has_pretrained_fc7 and not finetune else 500 if backbone.pretrained else 1000
         values.setdefault("steps", max(least, _PASSES * images // values["batch_size"]))
         if values["precision"] == "auto" or not finetune:
@@ -86,14 +82,6 @@ class Recipe:
         anew = dict.fromkeys(("optimizer", "steps", "batch_size", "learning_rate"))
         settings = {**vars(self), **anew, "finetune": False, "new_layer_multiplier": _NEW_LAYER_MULTIPLIER}
         return Recipe.of(settings, backbone, images)
-
-
-def _coral_weight(backbone: Backbone, classes: int) -> float:
-    """CORAL divides by the square of the layer's width, so on fc8 it pulls harder the fewer the classes.
-
-    Behind a pretrained fc7, whose activations are large, such steps overshoot. There the weight undoes that growth.
-    """
-    return _CORAL_WEIGHT * (min(classes / _CLASSES, 1) ** 2 if backbone.has_pretrained_fc7 else 1)
 
 
 def _pace(backbone: Backbone, finetune: bool) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def test_results_resume_and_follow_the_papers_order(data, tmp_path, monkeypatch)
     arguments = config, "office31", ["W-A", "A-W"], ["source_only", "gfk"], [0, 1], tmp_path
     results = runner.run(*arguments)
     assert list(results["source_only"].items()) == [("A-W", [100, 100]), ("W-A", [100, 100])]
-    monkeypatch.setattr(runner.Plan, "fit", lambda *_: pytest.fail("A finished run was repeated."))
+    monkeypatch.setattr(runner.pipeline, "fit", lambda *_: pytest.fail("A finished run was repeated."))
     assert runner.run(*arguments) == results
 
 

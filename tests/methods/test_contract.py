@@ -63,6 +63,14 @@ def test_a_method_gains_on_a_shifted_target(method):
     assert after > before + gain and towers[1].adapted
 
 
+@pytest.mark.parametrize(("method", "classes"), [("mde", 2), ("coral", 2), ("mde", 3), ("mde", 1000)])
+def test_the_same_weights_keep_a_solved_target_with_any_number_of_classes(method, classes):
+    """The logits of a few clear classes are large. CORAL's own gradient on them gives every image one class."""
+    xs, ys, xt, yt = helpers.clusters(0, classes, max(2, 200 // classes), shift=0.3, width=256, spread=1.5)
+    task = helpers.task_on(xs, ys, xt, steps=300, batch_size=64)
+    assert np.mean(METHODS[method].run(task).outputs(xt).argmax(axis=1) == yt) > 0.95
+
+
 def test_drcn_learns_to_redraw_the_target():
     labels = np.arange(30, dtype="int32") % 3
     source = np.tile(200 * np.eye(3, dtype="uint8")[labels, None, None], (1, 8, 8, 1))
@@ -73,8 +81,9 @@ def test_drcn_learns_to_redraw_the_target():
     assert history["reconstruction"][-5:].mean() < 0.11 and history["accuracy"][-5:].mean() > 0.9
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["auto", "drcn"])
 def test_the_targets_labels_change_the_score_and_nothing_else(method, domains, tmp_path):
+    """The labels are masked before any method runs, so one frozen and one fine-tuned method stand for all."""
     paths = sorted(domains[1].glob("*/*"))
     settings = {**helpers.TINY, "method": method, "finetune": METHODS[method].finetune or False}
     for run, labelled in (("true", paths), ("permuted", paths[5:] + paths[:5])):

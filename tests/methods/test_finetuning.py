@@ -1,6 +1,7 @@
 """Where fine-tuning starts when the task has a frozen counterpart, as it has with pretrained weights."""
 
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -18,22 +19,21 @@ def tasks(**settings):
     source = (rng.integers(0, 100, (48, 10, 10, 3)) + 150 * np.eye(3)[labels, None, None]).astype("uint8")
     target = source[::-1] // 2
     learner = helpers.learner_on(source, **{"image_size": 10, "steps": 1, "learning_rate": 1e-12, **settings})
-    xs, xt = (learner.backbone.frozen_trunk(images.astype("float32")).numpy() for images in (source, target))
+    pooled = slice(learner.backbone.widths[0])
+    xs, xt = (learner.backbone.frozen_trunk(x.astype("float32")).numpy()[:, pooled] for x in (source, target))
     frozen = helpers.task_on(xs, labels, xt, image_size=10, steps=20)
-    frozen = dataclasses.replace(frozen, study=dataclasses.replace(frozen.study, adapt=True))
     learner = dataclasses.replace(learner, moments=frozen.learner.moments)
-    return Task(Inputs(source, labels, target), learner, frozen.baseline, frozen.study, frozen), frozen
+    return Task(Inputs(source, labels, target), learner, 3, frozen, frozen.posterior), frozen
 
 
 def distance(a, b):
     return max(np.abs(x - y).max() for x, y in zip(a.head.get_weights(), b.head.get_weights(), strict=True))
 
 
-@pytest.mark.parametrize("method", ["mde", "auto"])
-def test_fine_tuning_starts_under_its_own_frozen_head(method):
+def test_fine_tuning_starts_under_its_own_frozen_head():
     task, frozen = tasks()
-    tower = METHODS[method].run(task)
-    assert distance(tower, METHODS[method].run(frozen)) < 1e-7
+    tower = METHODS["mde"].run(task)
+    assert distance(tower, METHODS["mde"].run(frozen)) < 1e-7
     assert distance(tower, frozen.baseline) > 1e-4
 
 
@@ -41,16 +41,16 @@ def test_fine_tuning_starts_under_its_own_frozen_head(method):
 def test_without_a_warm_start_the_head_is_fresh(method, stage):
     task, frozen = tasks(warm_start=False)
     tower = METHODS[method].run(task)
-    assert (list(task.learner.trainer.histories), list(frozen.learner.trainer.histories)) == ([stage], ["source_only"])
+    assert (list(task.learner.trainer.histories), list(frozen.learner.trainer.histories)) == ([stage], [])
     assert distance(tower, task.learner.new_tower(3)) < 1e-7
 
 
-def test_auto_teaches_the_whole_tower_the_studys_beliefs():
+def test_auto_teaches_the_whole_tower_the_posterior():
     task, _ = tasks(steps=60, learning_rate=1e-3, warm_start=False)
-    # No source image suggests these labels, so the tower can have them from the beliefs alone.
+    # No source image suggests these labels, so the tower can have them from the posterior alone.
     taught = (task.inputs.labels[::-1] + 1) % 3
-    study = dataclasses.replace(task.study, beliefs=np.eye(3)[taught[task.study.rows]])
-    tower = METHODS["auto"].run(dataclasses.replace(task, study=study))
+    posterior = types.SimpleNamespace(probabilities=np.eye(4)[taught])
+    tower = METHODS["auto"].run(dataclasses.replace(task, posterior=posterior))
     for images, labels in ((task.inputs.source, task.inputs.labels), (task.inputs.target, taught)):
         logits = tower.outputs(tower.features(images, "images", task.learner.backbone.cache))
         assert np.mean(logits.argmax(axis=1) == labels) > 0.9

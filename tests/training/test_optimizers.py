@@ -15,9 +15,9 @@ from da_keras.training.recipe import Recipe
 LAYERS = {"embeddings": (0.8**3, 0), "0-query": (0.8**2, 1), "1-norm1": (0.8, 0), "pool-key": (1, 1), "fc8": (1, 1)}
 
 
-def recipe_of(classes=2, **settings):
+def recipe_of(**settings):
     plan = Plan.of(Config(**settings))
-    return Recipe.of(vars(plan.config), plan.backbone, 0, classes), plan.backbone
+    return Recipe.of(vars(plan.config), plan.backbone, 0), plan.backbone
 
 
 def test_adamw_slows_the_lower_layers_and_decays_only_their_matrices():
@@ -54,9 +54,3 @@ def test_only_a_transformer_that_trains_gets_adamw(settings, optimizer, rate):
     assert (recipe.optimizer, recipe.learning_rate) == (optimizer, rate)
     frozen = recipe.frozen(backbone, 0)
     assert (frozen.optimizer, frozen.learning_rate) == ("sgd", 3e-3)
-
-
-def test_corals_weight_falls_with_the_classes_behind_a_pretrained_fc7_alone():
-    weights = [recipe_of(n, backbone=name)[0].coral_weight for name in ("vgg16", "resnet50") for n in (10, 31, 65)]
-    assert weights == pytest.approx([0.312, 3, 3, 3, 3, 3], abs=1e-3)
-    assert recipe_of(10, backbone="vgg16", coral_weight=1.0)[0].coral_weight == 1

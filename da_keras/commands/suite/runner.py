@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import da_keras
-from da_keras import files
+from da_keras import files, pipeline
 from da_keras.commands.config import Config
 from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
@@ -17,8 +17,7 @@ from da_keras.commands.suite.tasks import tasks_of
 from da_keras.data.problem import Problem
 from da_keras.errors import check_choice
 from da_keras.evaluation.accuracy import target_accuracy
-from da_keras.fitting.fitted import Outcome
-from da_keras.fitting.sight import Sight
+from da_keras.fitted import Outcome
 from da_keras.progress import log
 from da_keras.training import devices
 from da_keras.training.trainer import Trainer
@@ -52,7 +51,7 @@ def result(plan: Plan, intake: Intake, folder: Path) -> dict[str, Any]:
     cluster, work = devices.discover(), folder / "unfinished" / path.stem
     # Frozen runs take seconds, and are not worth a checkpoint.
     trainer = Trainer(cluster, work / "checkpoints", work / "logs") if plan.config.finetune else Trainer(cluster)
-    fitted = plan.fit(Sight(problem, plan.reader, cluster, plan.config.seed), trainer)
+    fitted = pipeline.fit(problem, plan.setup(problem, trainer))
     found = {**scores(fitted.outcome, problem, intake), "settings": settings}
     if cluster.is_chief:
         files.write_json(path, found)
@@ -81,9 +80,8 @@ def run(
             if method == "source_only" and not plan.config.finetune:
                 value = result(plans[others[0], seed] if others else plan, intake, folder)["baseline"]
             else:
-                value = result(plan, dataclasses.replace(intake, sources={}) if method == NAMES else intake, folder)[
-                    "accuracy"
-                ]
+                given = dataclasses.replace(intake, sources={}) if method == NAMES else intake
+                value = result(plan, given, folder)["accuracy"]
             results[method].setdefault(task, []).append(value)
             log.info("%s %s seed %d: %.1f", task, method, seed, value)
     return results

@@ -1,1 +1,0 @@
-"""Label-free study of the target, choice between candidates, and calibration. It works on NumPy arrays."""

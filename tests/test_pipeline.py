@@ -1,0 +1,179 @@
+"""`pipeline.fit` on Gaussian classes, drawn as pictures of four by four pixels for a trunk that only flattens them."""
+
+import dataclasses
+import random
+
+import keras
+import numpy as np
+import pytest
+
+from da_keras import adaptation, pipeline
+from da_keras.backbones.presets import PRESETS, Preset
+from da_keras.commands.config import Config
+from da_keras.commands.plan import Plan
+from da_keras.data.classes import Classes
+from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_CLASS, NO_LABEL, Domain, Problem
+from da_keras.features import names
+from da_keras.features.reader import FeatureReader
+from da_keras.fitted import Parent
+from da_keras.training import close_calls
+from tests import helpers
+
+CLASSES = Classes(("a", "b", "c", "d"))
+XS, YS, XT, YT = helpers.clusters(0, per_class=60, width=48, shift=0.7, spread=1.3)
+SEEN, NEW = slice(160), slice(160, None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def flat_trunk():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PRESETS, "flat", Preset(lambda x: keras.layers.Flatten()(x), image_size=4, sizes=range(4, 5)))
+        yield
+
+
+def domain(x, labels=None):
+    pixels = (128 + 16 * x).clip(0, 255).astype("uint8").reshape(-1, 4, 4, 3)
+    labels = np.full(len(x), NO_LABEL) if labels is None else labels
+    return Domain("domain", [Entry.of_pixels(str(i), each) for i, each in enumerate(pixels)], labels.astype("int32"))
+
+
+def problem_of(given=None, source=(XS, YS), target=XT[SEEN], classes=CLASSES):
+    return Problem([domain(*source)] if source else [], [domain(target, given)], classes)
+
+
+def setup_of(problem, **settings):
+    return Plan.of(Config(**{"backbone": "flat", "finetune": False, "steps": 200, **settings})).setup(problem)
+
+
+def fit(problem, parent=None, base=None, measure=None, **settings):
+    return pipeline.fit(problem, setup_of(problem, **settings), parent, base, measure)
+
+
+def features(x):
+    return setup_of(problem_of()).reader.rows(domain(x).images, "test")
+
+
+def predictor(fitted):
+    return lambda rows: fitted.decision.probabilities(rows, fitted.tower.outputs(rows))
+
+
+def parent_of(fitted):
+    return Parent(fitted.outcome.examples(), fitted.outcome.posterior.classes, predictor(fitted))
+
+
+def accuracy(probabilities, truth):
+    return np.mean(probabilities.argmax(axis=1) == truth)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return fit(problem_of())
+
+
+def test_the_head_gives_the_posterior_and_holds_on_new_images(fitted):
+    outcome = fitted.outcome
+    posterior = outcome.posterior.probabilities
+    assert accuracy(outcome.probabilities, posterior.argmax(axis=1)) > 0.98
+    assert np.abs(outcome.probabilities - posterior).max(axis=1).mean() < 0.05
+    assert accuracy(predictor(fitted)(features(XT[NEW])), YT[NEW]) > accuracy(posterior, YT[SEEN]) - 0.05 > 0.85
+
+
+def test_labels_overrule_the_source_and_leave_the_base_as_it_is(fitted):
+    swapped = np.array([1, 0, 2, 3])[YT]
+    taught = fit(problem_of(np.where(np.arange(160) < 60, swapped[SEEN], NO_LABEL)), base=fitted.base)
+    assert accuracy(taught.outcome.probabilities[:60], swapped[:60]) > 0.98
+    assert accuracy(predictor(taught)(features(XT[NEW])), swapped[NEW]) > 0.8
+    assert taught.base is fitted.base
+    np.testing.assert_array_equal(taught.outcome.before_labels, fitted.outcome.probabilities)
+
+
+def test_a_spot_check_lowers_the_confidence_and_changes_no_answer(fitted):
+    before = fitted.outcome.probabilities
+    after = fit(problem_of(), base=fitted.base, measure=lambda answers: (30, 60)).outcome.probabilities
+    np.testing.assert_array_equal(after.argmax(axis=1), before.argmax(axis=1))
+    assert after.max(axis=1).mean() < 0.75 < before.max(axis=1).mean()
+
+
+def test_an_update_keeps_its_parents_labels_and_unknown_examples_and_can_add_a_class():
+    odd, extra = (centre + np.random.default_rng(0).normal(0, 0.6, (30, 48)) for centre in 3 * XS[:2, ::-1])
+    given = np.concatenate([YT[:10], np.full(150, NO_LABEL), np.full(10, NO_CLASS)])
+    parent = parent_of(fit(problem_of(given, target=np.concatenate([XT[SEEN], odd[:10]]))))
+    assert sorted(parent.examples.labels[parent.examples.labels >= 0]) == sorted([*YS, *YT[:10]])
+    given = np.concatenate([np.full(100, NO_LABEL), np.full(5, 4), np.full(25, NO_LABEL)])
+    target, more = np.concatenate([XT[NEW], odd[10:], extra]), Classes((*CLASSES.names, "e"))
+    outcome = fit(problem_of(given, None, target, more), parent).outcome
+    assert (outcome.baseline_name, outcome.unknown) == ("the deployed model", 5)
+    for probabilities in (outcome.baseline, outcome.probabilities):
+        assert accuracy(probabilities[:80], YT[NEW]) > 0.85 and accuracy(probabilities[80:100], 5) > 0.9
+    assert accuracy(outcome.probabilities[100:], 4) > 0.9 and not outcome.baseline[:, 4].any()
+
+
+@pytest.mark.parametrize("method", ["auto", "mde"])
+def test_class_names_start_a_run_whose_guesses_an_update_does_not_inherit(method, monkeypatch):
+    target = features(XT)
+    means = np.stack([target[c == YT].mean(axis=0) for c in range(4)]) - target.mean(axis=0)
+    monkeypatch.setattr(names, "embed", lambda *_: 0.1 * means / np.linalg.norm(means, axis=1, keepdims=True))
+    first = fit(problem_of(source=None), method=method, unknown="never", steps=100)
+    assert first.outcome.baseline_name == "the class names alone"
+    assert accuracy(first.outcome.probabilities, YT[SEEN]) > 0.85
+    assert len(parent_of(first).examples.labels) == 0
+    update = fit(problem_of(source=None, target=XT[NEW]), parent_of(first), method=method, unknown="never", steps=100)
+    assert accuracy(update.outcome.probabilities, YT[NEW]) > 0.85
+
+
+@pytest.mark.parametrize(("method", "least"), [("auto", 0.8), ("mde", 0.2)])
+def test_a_class_with_one_source_image_in_200_is_found(method, least):
+    """It is half of the target. `mde` matches the shares in its batches, where it has an eighth."""
+    xs, ys, xt, yt = helpers.clusters(1, classes=2, per_class=400, width=48, shift=0.3, target_counts=50, spread=1.2)
+    kept = np.append(np.flatnonzero(ys == 0), np.flatnonzero(ys == 1)[:2])
+    problem = problem_of(source=(xs[kept], ys[kept]), target=xt, classes=Classes(("good", "rare")))
+    outcome = fit(problem, method=method).outcome
+    assert accuracy(outcome.probabilities[yt == 1], 1) > least > accuracy(outcome.baseline[yt == 1], 1)
+    assert accuracy(outcome.probabilities[yt == 0], 0) > 0.8
+
+
+def test_a_rival_trains_before_the_default_is_fitted_and_follows_its_seed_alone(monkeypatch):
+    def weights(seed):
+        setup = setup_of(problem_of(), method="dann", unknown="never", steps=3, seed=seed)
+
+        def after_training(*arguments):
+            assert "dann" in setup.trainer.histories
+            return original(*arguments)
+
+        monkeypatch.setattr(adaptation, "fit", after_training)
+        return pipeline.fit(problem_of(), setup).tower.head.get_weights()[0]
+
+    original, first = adaptation.fit, None
+    for host_seed in (1, 2):
+        keras.utils.set_random_seed(host_seed)
+        expected = random.random(), np.random.rand(), float(keras.random.normal(()))
+        keras.utils.set_random_seed(host_seed)
+        found = weights(0)
+        assert (random.random(), np.random.rand(), float(keras.random.normal(()))) == expected
+        first = found if first is None else first
+    np.testing.assert_array_equal(found, first)
+    assert np.abs(weights(1) - first).max() > 0.01
+
+
+def test_rounded_features_change_no_label(fitted):
+    """On images between two classes, a rounding that changes many labels must change none."""
+    exact = fitted.base.seen.target
+    exact = np.concatenate([exact, (exact + exact[::-1]) / 2])
+    rounded = exact + np.random.default_rng(0).normal(0, 0.03 * exact.std(), exact.shape).astype("float32")
+    right, read = predictor(fitted)(exact).argmax(axis=1), []
+    assert np.sum(predictor(fitted)(rounded).argmax(axis=1) != right) >= 3
+    settled = close_calls.settle(predictor(fitted)(rounded), predictor(fitted), lambda r: read.extend(r) or exact[r])
+    np.testing.assert_array_equal(settled.argmax(axis=1), right)
+    assert len(read) < len(exact) / 3
+
+
+def test_the_closest_call_is_answered_from_exact_features(fitted, monkeypatch):
+    seen, right = fitted.base.seen, fitted.outcome.probabilities.argmax(axis=1)
+    other = seen.target[np.argmax(right != right[0])]
+    path = np.float32([seen.target[0] + share * (other - seen.target[0]) for share in np.linspace(0, 1, 50)])
+    rounded = seen.target.copy()
+    rounded[0] = path[np.argmax(predictor(fitted)(path).argmax(axis=1) != right[0])]
+    monkeypatch.setattr(FeatureReader, "is_rounded", True)
+    base = dataclasses.replace(fitted.base, seen=dataclasses.replace(seen, target=rounded))
+    assert fit(problem_of(), base=base).outcome.probabilities[0].argmax() == right[0]
