@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import da_keras
 from tests import helpers
+from tests.browsers import browser  # noqa: F401
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -17,7 +17,7 @@ from da_keras.annotation.log import Log
 from da_keras.classifier import metadata
 from da_keras.classifier.drift import Reference
 from da_keras.classifier.model import Classifier, assemble, load_classifier
-from da_keras.commands import exporting, reporting
+from da_keras.commands import exporting, labelling, reporting
 from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
 from da_keras.data.collection import Collection
@@ -238,9 +238,10 @@ class Results:
         asking, skipped = target.asking(self.annotations), files.fingerprint(sorted(self.annotations.skipped))
         check = asking.check(target.promise, target.probabilities)[0]
         views.write(self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows])
-        if not (run.to_label.exists() and run.ledger.get("skipped") == skipped):
+        if not (run.to_label.exists() and run.label_page.exists() and run.ledger.get("skipped") == skipped):
             rows = asking.to_teach(
                 Posterior.load(run.posterior).condition(target.given, len(target.classes.names)), check
             )
             run.write_table(run.to_label, *tables.to_label(self.problem, rows))
+            labelling.write_page(run)
             run.note(skipped=skipped)

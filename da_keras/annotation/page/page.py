@@ -1,40 +1,36 @@
-"""Makes `label.html`, in which a user labels the chosen images and the spot check."""
+"""Fills the labelling page: the live one, and `label.html`, which carries its questions and pictures inside itself."""
 
-from collections.abc import Mapping, Sequence
+import base64
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from da_keras import files
-from da_keras.data.entry import Entry
-from da_keras.data.problem import NO_LABEL, Problem
-from da_keras.data.sampling import sample
-from da_keras.data.unknown import UNKNOWN
+from da_keras.annotation.log import MEASURE, TEACH
+from da_keras.annotation.page import pictures
+from da_keras.annotation.session import Session
+from da_keras.data.classes import NEW
 from da_keras.evaluation import templates
-from da_keras.evaluation.thumbnails import thumbnail
 from da_keras.progress import threaded
 
-MOST_TO_LABEL = 100
-_SIDE, _EXAMPLE_SIDE = 320, 96
-_EXAMPLES_PER_CLASS, _EXAMPLES_IN_ALL = 3, 300
-_SUGGESTIONS = 9
-
-RowNumbers = Sequence[int] | np.ndarray
+_TEMPLATE = "annotation/page/page.html"
+# In label.html, the pixels that all of the questions share, all earlier answers, and all examples.
+QUESTION_PIXELS, _ANSWER_PIXELS, _EXAMPLE_PIXELS = 400e6, 40e6, 6e6
+_MOST_EXAMPLES = 900
 
 
-def choose_examples(problem: Problem, probabilities: np.ndarray, spot_check: RowNumbers) -> dict[int, list[Entry]]:
-    """Source images of each class, or else target images: those labelled so, then those most surely of it."""
-    source, target = problem.source, problem.target
-    answers = np.where(target.labels == NO_LABEL, probabilities.argmax(axis=1), target.labels)
-    order = np.lexsort((-probabilities.max(axis=1), target.labels == NO_LABEL))
-    order = order[~np.isin(order, spot_check)]
+def _common(session: Session, per_class: int | None = None) -> dict[str, Any]:
+    examples = session.workspace.examples
+    return {
+        "title": session.workspace.title,
+        "unknown": session.classes.other,
+        "examples": [(name, [entry.digest for entry in entries[:per_class]]) for name, entries in examples.items()],
+    }
 
-    def of_class(c: int) -> list[Entry]:
-        if len(rows := np.flatnonzero(source.labels == c)):
-            return [source.images[row] for row in rows[sample(len(rows), _EXAMPLES_PER_CLASS)]]
-        return [target.images[row] for row in order[answers[order] == c][:_EXAMPLES_PER_CLASS]]
 
-    return {c: of_class(c) for c in range(len(problem.classes.names))}
+def live(session: Session) -> str:
+    return templates.fill(_TEMPLATE, live=True, data=_common(session))
 
 
 def _cell(text: str) -> str:
@@ -42,49 +38,38 @@ def _cell(text: str) -> str:
     return files.escape_cell(text).encode(errors="surrogateescape").decode("latin-1")
 
 
-def render(
-    problem: Problem,
-    names: Sequence[str],
-    examples: Mapping[int, Sequence[Entry]],
-    to_label: RowNumbers,
-    spot_check: RowNumbers,
-    suggestions: np.ndarray,
-    run_id: str,
-) -> str:
-    """The page holds nothing that the model thinks of a spot-check image, not even in its source.
-
-    Args:
-        names: the classes, without the added column for `unknown`.
-        examples: by class index, as from `choose_examples`.
-        to_label, spot_check: target rows, the former with the most useful first.
-        suggestions: the probabilities of all the target's rows.
-        run_id: with the images and classes, it keeps this page's answers apart from others' in the browser.
-    """
-    images, per_class = problem.target.images, np.clip(_EXAMPLES_IN_ALL // len(names), 1, _EXAMPLES_PER_CLASS)
-    hidden = {images[row].digest for row in spot_check}
-    chosen = [row for row in to_label if images[row].digest not in hidden][:MOST_TO_LABEL]
-
-    def card(row: int) -> dict[str, Any]:
-        entry = images[row]
-        shown = {"name": entry.name, "cell": _cell(entry.name), "picture": thumbnail(entry, _SIDE)}
-        if entry.digest in hidden:
-            return {**shown, "part": "check"}
-        return {
-            **shown,
-            "part": "teach",
-            "likely": np.argsort(-suggestions[row], kind="stable")[:_SUGGESTIONS].tolist(),
-        }
-
-    def option(c: int) -> dict[str, Any]:
-        shown = [entry for entry in examples.get(c, ()) if entry.digest not in hidden][:per_class]
-        return {"name": names[c], "cell": _cell(names[c]), "pictures": [thumbnail(e, _EXAMPLE_SIDE) for e in shown]}
-
-    # Rows come in the order of their cameras, and a spot check that is left half done must still be random.
-    rows = [*chosen, *np.random.default_rng(0).permutation(np.array(spot_check, int))]
-    data = {
-        "id": files.fingerprint([run_id, list(names), [images[row].digest for row in rows], len(chosen)])[:16],
-        "classes": list(threaded(option, range(len(names)))),
-        "unknown": UNKNOWN,
-        "images": list(threaded(card, rows)),
+def standalone(session: Session, to_teach: Sequence[int]) -> str:
+    """Asks for these target rows, and for what is open of the spot check, of which it holds no opinion."""
+    points = session.posterior.target[np.asarray(to_teach, int)]
+    points = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
+    similar = [[j for j in order if j != i] for i, order in enumerate(np.argsort(-points @ points.T).tolist())]
+    questions = [{**session.card(row, TEACH), "similar": near} for row, near in zip(to_teach, similar, strict=True)]
+    questions += [session.card(row, MEASURE) for row in session.check.open]
+    answers, data = session.answers(), _common(session, max(_MOST_EXAMPLES // len(session.names), 1))
+    examples = [digest for _, digests in data["examples"] for digest in digests]
+    areas = {
+        **{digest: min(pictures.SMALL, _EXAMPLE_PIXELS / len(examples)) for digest in examples},
+        **{card["id"]: min(pictures.LARGE, _ANSWER_PIXELS / len(answers)) for card in answers},
+        **{card["id"]: QUESTION_PIXELS / len(questions) for card in questions},
     }
-    return templates.fill("annotation/page/page.html", data=data)
+
+    def embedded(digest: str) -> tuple[str, str | None]:
+        if (entry := session.entry(digest)) is None:
+            return digest, None
+        content, kind = pictures.encode(pictures.pixels(entry, areas[digest]))
+        return digest, f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+    old = {*session.workspace.asking.classes.names, session.classes.other}
+    data |= {
+        # The log only grows, so its first line names the run through every round, move and change of images.
+        "id": files.fingerprint([(first.time, first.digest) for first in session.log.entries[:1]])[:16],
+        "times": {digest: last.time for digest, last in session.log.answers.items()},
+        "classes": session.listed,
+        "cells": [_cell(name if name in old else NEW + name) for name in (*session.listed, session.classes.other)],
+        "new": NEW,
+        "promised": bool(session.workspace.promise),
+        "questions": [{**card, "cell": _cell(card["name"])} for card in questions],
+        "answers": [{**card, "cell": _cell(card["name"])} for card in answers],
+        "pictures": dict(threaded(embedded, areas)),
+    }
+    return templates.fill(_TEMPLATE, live=False, data=data)

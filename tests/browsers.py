@@ -1,3 +1,5 @@
+"""The one Chromium that all tests share. It reaches no host but this one."""
+
 import os
 import shutil
 
@@ -6,9 +8,12 @@ from selenium import webdriver
 
 
 class Browser(webdriver.Chrome):
-    def show(self, page, width=1280, height=720):
+    def resize(self, width=1280, height=720):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+    def show(self, page, width=1280, height=720):
+        self.resize(width, height)
         self.get(page.as_uri())
 
 
@@ -17,7 +22,7 @@ def open_browser(binary, driver):
     options.binary_location = binary
     for flag in ("headless=new", "disable-background-networking", "disable-component-update", "disable-gpu"):
         options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     if os.geteuid() == 0:  # Chromium's sandbox refuses to run as root.
         options.add_argument("--no-sandbox")
     return Browser(options, webdriver.ChromeService(driver))

@@ -1,0 +1,248 @@
+"""A sitting at the labelling page: logs each answer, conditions the posterior on it, and chooses the next image."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from da_keras.adaptation import Posterior, choose
+from da_keras.annotation import spot_check
+from da_keras.annotation.asking import Asking
+from da_keras.annotation.log import MEASURE, TEACH, Role
+from da_keras.data.classes import Classes, refuse_unfit_names
+from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_CLASS, NO_LABEL
+from da_keras.data.unknown import unknown_column
+from da_keras.errors import UserError
+from da_keras.evaluation.guarantees import Promise
+from da_keras.evaluation.intervals import Sample
+
+ORIGIN = "the live page"
+SKIPPED = ""
+_SUGGESTIONS, _BARS = 9, 30
+# Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago.
+STABLE, _WINDOW, _LONGEST_WINDOW = 0.97, 10, 50
+# The interval moves in steps of at least this many labels, so that it does not tell how the model did on the last one.
+_STEP, _MOST_STEPS = 5, 20
+
+
+def window_of(classes: int) -> int:
+    """Among many classes a label touches few images, so more labels must pass before the answers count as stable."""
+    return min(max(classes // 2, _WINDOW), _LONGEST_WINDOW)
+
+
+def kappa(first: np.ndarray, second: np.ndarray) -> float:
+    """Agreement beyond chance. Unlike the plain share, it notices a rare class that is still moving."""
+    size = max(first.max(initial=0), second.max(initial=0)) + 1
+    by_chance = np.bincount(first, minlength=size) @ np.bincount(second, minlength=size) / max(len(first), 1) ** 2
+    return float(1 - np.mean(first != second) / (1 - by_chance)) if (first != second).any() else 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    """What the page needs of a run.
+
+    Attributes:
+        title: tells it from other runs.
+        asking: its log and its target, with the posterior's classes, not those that labels add.
+        examples: a few source images of each class, by its name.
+        locate: finds an image's file, if its bytes are still anywhere.
+        probabilities, given: the trained model's answers, and the labels that taught it.
+        promise: what the spot check must be large enough to prove.
+    """
+
+    title: str
+    asking: Asking
+    posterior: Posterior
+    examples: Mapping[str, Sequence[Entry]]
+    locate: Callable[[Entry], Entry | None]
+    probabilities: np.ndarray
+    given: np.ndarray
+    promise: Promise | None = None
+
+
+class Session:
+    """The caller holds the run's lock, and makes one call at a time."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.log, self.images = workspace, workspace.asking.log, workspace.asking.images
+        self.rows = {image.digest: row for row, image in enumerate(self.images)}
+        examples = (entry for entries in workspace.examples.values() for entry in entries)
+        self._entries = {entry.digest: entry for entry in (*examples, *self.images)}
+        # The model's answers after some of the labels, and how many of them each of this sitting's labels changed.
+        self._history: dict[tuple[tuple[int, str], ...], np.ndarray] = {}
+        self._changes: dict[int, int] = {}
+        self._learn()
+        self.check, guarantee = self._asking.check(workspace.promise, workspace.probabilities)
+        self._size = guarantee.size if guarantee else 0
+
+    def entry(self, digest: str) -> Entry | None:
+        """An image of the target or an example, if its file is still there. No other can be had."""
+        return self.workspace.locate(self._entries[digest]) if digest in self._entries else None
+
+    def _given(self, labels: Sequence[tuple[int, str]]) -> np.ndarray:
+        given, rows = np.full(len(self.images), NO_LABEL), [row for row, _ in labels]
+        given[rows] = self.log.indices(TEACH, [self.images[row] for row in rows], self.classes)
+        return given
+
+    def _columns(self, posterior: Posterior) -> np.ndarray:
+        """Its probabilities as the classifier orders them. A class that is named `unknown` takes the background."""
+        probabilities, unknown = posterior.probabilities, unknown_column(self.classes.names)
+        if unknown < posterior.classes:
+            probabilities = probabilities[:, :-1].copy()
+            probabilities[:, unknown] += posterior.probabilities[:, -1]
+        return probabilities
+
+    def _learn(self) -> None:
+        self._labels = tuple((self.rows[d], name) for d, name in self.log.labels(TEACH).items() if d in self.rows)
+        self.classes = self.log.extended(self.workspace.asking.classes, self.images)
+        self._asking = dataclasses.replace(self.workspace.asking, classes=self.classes)
+        self.names = tuple(dict.fromkeys((*self.classes.names, self.classes.other)))
+        self.posterior = self.workspace.posterior.condition(self._given(self._labels), len(self.classes.names))
+        self.probabilities = self._columns(self.posterior)
+        self._history = dict(list(self._history.items())[-2 * _LONGEST_WINDOW :])
+        self._history[self._labels] = self.probabilities.argmax(axis=1)
+        self._next: dict[str, int | None] = {}
+
+    def _answers_after(self, count: int) -> np.ndarray:
+        if (labels := self._labels[:count]) not in self._history:
+            posterior = self.workspace.posterior.condition(self._given(labels), len(self.classes.names))
+            self._history[labels] = self._columns(posterior).argmax(axis=1)
+        return self._history[labels]
+
+    @property
+    def _measured(self) -> np.ndarray:
+        """The trained model's probabilities while it has all of the labels, so that the report says the same."""
+        is_current = np.array_equal(self.posterior.given, self.workspace.given)
+        return self.workspace.probabilities if is_current else self.probabilities
+
+    def _count(self) -> None:
+        """Updates the spot check. Its size stays: to test a promise after each answer would multiply its risk."""
+        asking, promise = self._asking, self.workspace.promise
+        common = self.log, self.images, asking.scenes, self.classes, asking.seed, self._size, asking.learnt
+        self.check = spot_check.draw(
+            *common, self.workspace.probabilities, tuple(promise.min_recall if promise else ())
+        )
+
+    def label_of(self, digest: str) -> str | None:
+        """An image that was skipped while teaching is open again once the spot check draws it."""
+        last = self.log.answers.get(digest)
+        if last is None or last.kind == "withdraw" or last.role != self.log.role(digest):
+            return None
+        return last.label or SKIPPED
+
+    def _meaning(self, label: str) -> str:
+        name = unicodedata.normalize("NFC", label).strip()
+        known = dict.fromkeys((*self.names, *self.log.labels(MEASURE).values()))
+        if meant := Classes(tuple(known)).match(label):
+            return meant
+        refuse_unfit_names("The class", [name])
+        if not name or self.classes.is_placeholder(name):
+            raise UserError(f"{name!r} would be read as no label. Give the class another name.")
+        return name
+
+    def record(self, digest: str, role: str, label: str | None, was: str | None) -> bool:
+        """Stores a label or `SKIPPED`, or with `None` takes the answer back.
+
+        Returns False, and stores nothing, if the image's answer or role is no longer the one that the user saw.
+        """
+        if digest not in self.rows or self.log.role(digest) is None:
+            raise UserError("This image was not asked for.")
+        label, image = label and self._meaning(label), self.images[self.rows[digest]]
+        if role != self.log.role(digest) or self.label_of(digest) not in (was, label):
+            return False
+        if label is None:
+            self.log.withdraw(image, ORIGIN)
+        else:
+            self.log.answer(image, label or None, ORIGIN)
+        before, classes = self._history[self._labels], self.classes
+        if role == TEACH:
+            self._learn()
+        if role == TEACH and label:
+            self._changes[len(self._labels)] = int(np.sum((before != self._history[self._labels])[self._untaught]))
+        if role == MEASURE or classes != self.classes:
+            self._count()
+        return True
+
+    @property
+    def _untaught(self) -> np.ndarray:
+        return self.posterior.given == NO_LABEL
+
+    def _choose(self, aim: str) -> int | None:
+        if aim not in self._next or self._next[aim] in self.check.reserved:
+            barred = self._asking.barred(self.check)
+            rows = choose(self.posterior, 1, barred, self.classes.index.get(aim), self._asking.seed)
+            self.log.ask([self.images[row] for row in rows], TEACH, ORIGIN)
+            self._next[aim] = int(rows[0]) if len(rows) else None
+        return self._next[aim]
+
+    def card(self, row: int, role: Role) -> dict[str, Any]:
+        """A card of the spot check holds nothing that the model thinks."""
+        card = {"id": self.images[row].digest, "name": self.images[row].name, "role": role}
+        if role == MEASURE:
+            return card
+        probabilities = self.probabilities[row]
+        top = np.argsort(-probabilities, kind="stable")[:_SUGGESTIONS]
+        return {**card, "likely": [(self.names[c], round(float(probabilities[c]), 3)) for c in top]}
+
+    @property
+    def listed(self) -> list[str]:
+        """The classes to offer. One that was added in the spot check is among them, although the model lacks it."""
+        added = (name for name in self.log.labels(MEASURE).values() if name != self.classes.other)
+        return list(dict.fromkeys((*self.classes.names, *added)))
+
+    def explained(self, digest: str) -> int:
+        """The class that a heat map shows: the likeliest of those that every version of the trained model has."""
+        return int(self.probabilities[self.rows[digest], : self.workspace.posterior.classes].argmax())
+
+    def answers(self) -> list[dict[str, Any]]:
+        """Those of every round, as they first came, each with the label that the others suggest in its place."""
+        found = []
+        for digest, last in self.log.answers.items():
+            if digest in self.rows and (label := self.label_of(digest)) is not None:
+                row = self.rows[digest]
+                other = int(self.posterior.contradicted[row])
+                doubt = None if other == NO_LABEL else self.classes.other if other == NO_CLASS else self.names[other]
+                name = self.images[row].name
+                found.append({"id": digest, "name": name, "role": last.role, "label": label, "doubt": doubt})
+        return found
+
+    def _teaching(self) -> dict[str, Any]:
+        count, full = len(self._labels), window_of(len(self.classes.names))
+        now, then = (self._answers_after(n)[self._untaught] for n in (count, max(count - full, 0)))
+        return {
+            "window": min(count, full),
+            "changed": int(np.sum(now != then)),
+            "images": len(now),
+            "series": [self._changes[n] for n in range(count - _BARS + 1, count + 1) if n in self._changes],
+            "enough": count >= full and kappa(now, then) >= STABLE,
+        }
+
+    def _checking(self) -> dict[str, Any]:
+        check, answers = self.check, self._measured.argmax(axis=1)
+        step, sample = max(_STEP, len(check.rows) // _MOST_STEPS), check.sample
+        rows, labels = sample.rows[sample.uniform], sample.labels[sample.uniform]
+        parts = [Sample.simple(rows[:count], labels[:count]) for count in range(step, len(rows) + 1, step)]
+        if not len(check.open):
+            parts = [*(part for part in parts if len(part.rows) < len(sample.rows)), sample]
+        parts = [part for part in parts if part.labelled]
+        return {
+            "left": len(check.open),
+            "promised": bool(self.workspace.promise),
+            "measured": parts[-1].labelled if parts else 0,
+            "intervals": [part.accuracy(answers)[1:] for part in parts],
+            "steps": -(-len(check.rows) // step),
+        }
+
+    def state(self, aim: str = "") -> dict[str, Any]:
+        """All that the page shows, as `page.js` describes it. `aim` names a class to find more of."""
+        rows = {TEACH: self._choose(aim), MEASURE: next(iter(self.check.open), None)}
+        return {
+            "classes": self.listed,
+            "answers": self.answers(),
+            "next": {role: None if row is None else self.card(row, role) for role, row in rows.items()},
+            "teach": self._teaching(),
+            "check": self._checking(),
+        }

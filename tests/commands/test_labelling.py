@@ -1,0 +1,92 @@
+"""`python -m da_keras.label` and `label.html` on a real run."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from selenium.webdriver import Keys
+
+import da_keras
+from da_keras import files
+from da_keras.commands.labelling import LiveRun
+from da_keras.errors import UserError
+from tests import helpers
+from tests.annotation.sittings import User
+
+# The command, where importing TensorFlow fails. The processes that it starts have it.
+WITHOUT_TENSORFLOW = (
+    "import runpy, sys; sys.modules['tensorflow'] = sys.modules['keras'] = None; "
+    "runpy.run_module('da_keras.label', run_name='__main__')"
+)
+
+
+@contextlib.contextmanager
+def labelling(run):
+    command = [sys.executable, "-c", WITHOUT_TENSORFLOW, f"--run_dir={run}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=helpers.ROOT) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.kill()
+
+
+def label(user, count):
+    """By the images' folders, and standing by it when the page asks."""
+    given = {}
+    while len(given) < count or user.find("#query").is_displayed():
+        name = user.shown
+        given[name] = Path(name).parent.name
+        user.press(str(user.texts("#classes b").index(given[name]) + 1))
+    return given
+
+
+def listed(table):
+    return {row["path"]: row["label"] for row in files.read_csv(table)}
+
+
+def test_the_whole_loop_from_label_html_through_a_killed_server_to_finish(run_copy, browser, tmp_path):
+    user, model_id = User(browser, tmp_path), lambda: json.loads((run_copy / "metrics.json").read_text())["model_id"]
+    browser.resize()
+    user.open((run_copy / "label.html").as_uri())
+    taught = label(user, 2)
+    user.click("#to-measure")
+    checked = label(user, 2)
+    da_keras.adapt(run_dir=run_copy, labels=str(user.save()), export="")
+    assert (listed(run_copy / "taught.csv"), listed(run_copy / "checked.csv")) == (taught, checked)
+    first = model_id()
+    with labelling(run_copy) as address:
+        user.open(address)
+        taught |= label(user, 2)
+        with pytest.raises(UserError, match="Another process"):
+            da_keras.adapt(run_dir=run_copy)
+    with labelling(run_copy) as address:
+        user.open(address)
+        assert user.text("#to-teach span") == "4"
+        user.press(".")
+        user.wait(lambda: user.find("#heat").is_displayed() or user.text("#message"))
+        assert user.text("#caption").startswith("Why")
+        user.press("]")
+        while not user.find("#done").is_displayed():
+            checked |= label(user, 1)
+        user.press("]", "]", Keys.ENTER)
+        assert user.find("#report").is_displayed(), user.text("#output")
+        with pytest.raises(UserError, match="Another process"):
+            LiveRun(run_copy).prepare()
+        browser.get(user.find("#report").get_attribute("href"))
+        assert model_id()[:8] in browser.page_source
+    assert (listed(run_copy / "taught.csv"), listed(run_copy / "checked.csv")) == (taught, checked)
+    assert model_id() != first and json.loads((run_copy / "metrics.json").read_text())["measured"]
+
+
+def test_a_folder_that_is_no_run_and_a_run_whose_images_are_gone_are_refused(run_copy, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    with pytest.raises(UserError, match="not a run directory"):
+        LiveRun(empty)
+    assert not list(empty.iterdir())
+    listing = run_copy / "images.json"
+    listing.write_text(listing.read_text().replace(".png", ".png.old").replace(".jpg", ".jpg.old"))
+    with contextlib.closing(LiveRun(run_copy)) as run, pytest.raises(UserError, match="have moved or changed"):
+        run.prepare()
