@@ -2,78 +2,30 @@
 
 import dataclasses
 import datetime
-import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from da_keras import files
+from da_keras.classifier.cached import CachedClassifier
 from da_keras.classifier.drift import MIN_IMAGES, Comparison, Reference
-from da_keras.classifier.model import Classifier, load_classifier
-from da_keras.data import reading, rows
-from da_keras.data.decode.picture import UnreadableImage
-from da_keras.data.entry import Entry
+from da_keras.classifier.model import load_classifier
+from da_keras.classifier.observation import Observed, observe
+from da_keras.classifier.runtime import Runtime
+from da_keras.data import reading, scenes
 from da_keras.data.places import Places
-from da_keras.errors import UserError, brief
-from da_keras.evaluation import templates, thumbnails
-from da_keras.progress import bar, log, some
+from da_keras.errors import UserError
+from da_keras.evaluation import galleries, pages, privacy, summary, thumbnails
+from da_keras.progress import some
 from da_keras.store.directory import RunDirectory
 
 # Both files start with this, and only such a file is ever replaced.
 _WRITER = "da_keras.monitor"
 _OPENINGS = f'{{"written_by":"{_WRITER}"', f"<!doctypehtml><!--{_WRITER}-->"
-_BATCH = 8
 _SHOWN = 24
-
-
-class Observed(NamedTuple):
-    """The readable images with a row each of the trunk's features and of probabilities, and the others with why not."""
-
-    entries: list[Entry]
-    features: np.ndarray
-    probabilities: np.ndarray
-    unreadable: list[tuple[Entry, str]]
-
-
-def _with_features(network: keras.Model) -> keras.Model:
-    """The same layers, with the trunk's output before the probabilities."""
-    results = {}
-
-    def call(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
-        results[layer.name] = layer(*args, **kwargs)
-        return results[layer.name]
-
-    twin = keras.models.clone_model(network, clone_function=lambda layer: layer, call_function=call)
-    return keras.Model(twin.inputs[0], [results["trunk"], twin.outputs[0]])
-
-
-def observe(classifier: Classifier, entries: Sequence[Entry]) -> Observed:
-    """Passes each image through the model once."""
-    model, readable, unreadable = _with_features(classifier.network), [], []
-    signature = [tf.TensorSpec(model.input_shape)]
-    forward = tf.function(lambda x: model(x, training=False), input_signature=signature, autograph=False)
-
-    def resized() -> Iterator[np.ndarray]:
-        for entry, pixels in bar(classifier.runtime.pictures(entries), "Reading the images", len(entries)):
-            if isinstance(pixels, UnreadableImage):
-                log.warning("Cannot read %s: %s", entry.path, brief(pixels))
-                unreadable.append((entry, brief(pixels)))
-            else:
-                readable.append(entry)
-                yield rows.resize(pixels, classifier.side)
-
-    images, parts = resized(), []
-    while batch := list(itertools.islice(images, _BATCH)):
-        parts.append([output.numpy() for output in forward(np.stack(batch))])
-    if not readable:
-        raise UserError(f"No image can be read. The first is {unreadable[0][0].path}: {unreadable[0][1]}.")
-    features, probabilities = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return Observed(readable, features, probabilities, unreadable)
 
 
 def _run_of(model: Path) -> RunDirectory:
@@ -107,16 +59,23 @@ def _refuse_foreign(output: Path, page: Path) -> None:
             raise UserError(f"--output: {path} exists and was not written by monitor. Choose another name.")
 
 
-def _summary(found: Comparison, changes: Sequence[dict[str, Any]], unreadable: int) -> str:
-    count, share = len(found.scores), f"{found.unusual.value:.0%}"
-    if found.unusual.alarm:
-        text = f"Drift: {share} of the {count} images are unlike those that the model was adapted to."
+def _summary(found: Comparison, changes: Sequence[dict[str, Any]], promised: bool, unreadable: int) -> str:
+    size, share = summary.counted(len(found.scores), found.scenes), f"{found.unusual.value:.0%}"
+    known = "those that the model was adapted to"
+    if found.repeated.alarm:
+        text = (
+            f"Drift: {found.repeated.value:.0%} of the {len(found.scores)} images show one scene. Is the camera frozen?"
+        )
+    elif found.unusual.alarm:
+        text = f"Drift: {share} of the images are unlike {known} ({size})."
     elif found.drift:
-        text = f"Drift: the {count} images differ in a common way from those that the model was adapted to."
-    elif count < MIN_IMAGES:
-        text = f"Too few images to tell: {count}, of which {share} are unusual. Give about a hundred."
+        text = f"Drift: the images differ in a common way from {known} ({size})."
+    elif found.scenes < MIN_IMAGES:
+        text = f"Too few images to tell: {size}, of which {share} are unusual. Give about a hundred."
     else:
-        text = f"No drift: the {count} images look like those that the model was adapted to ({share} are unusual)."
+        text = f"No drift: the images look like {known} ({size}; {share} are unusual)."
+    if found.drift and promised:
+        text += " The promise of --max_error and --min_recall is void for these images."
     if changes:
         # A class's name may hold a line break.
         named = [" ".join(f"{c['label']} {c['before']:.0%} to {c['now']:.0%}".split()) for c in changes]
@@ -124,29 +83,29 @@ def _summary(found: Comparison, changes: Sequence[dict[str, Any]], unreadable: i
     return text + (f" Unreadable files: {unreadable}." if unreadable else "")
 
 
-def _findings(reference: Reference, seen: Observed, names: Sequence[str]) -> tuple[dict[str, Any], list[Entry]]:
-    """What the JSON file says about the images, and the most unusual ones."""
-    found, labels = reference.compare(seen.features), seen.probabilities.argmax(axis=1)
+def _findings(reference: Reference, found: Comparison, seen: Observed, runtime: Runtime) -> dict[str, Any]:
+    labels, review = seen.probabilities.argmax(axis=1), runtime.review
     shares: list[dict[str, Any]] = [
         {"label": name, "before": float(before), "now": float(now), "changed": bool(changed)}
-        for name, before, now, changed in zip(names, *reference.shares(labels, found.cameras), strict=True)
+        for name, before, now, changed in zip(runtime.names, *reference.shares(labels, found.cameras), strict=True)
     ]
     shares.sort(key=lambda share: -abs(share["now"] - share["before"]))
-    changes, worst = [share for share in shares if share["changed"]], np.argsort(-found.scores, kind="stable")[:_SHOWN]
-    findings = {
+    changes = [share for share in shares if share["changed"]]
+    return {
         "drift": found.drift,
-        "summary": _summary(found, changes, len(seen.unreadable)),
+        "conclusive": found.drift or found.scenes >= MIN_IMAGES,
+        "promise_void": found.drift if review else None,
+        "summary": _summary(found, changes, bool(review), len(seen.unreadable)),
         "images": len(seen.entries),
+        "scenes": found.scenes,
         "unusual_share": dataclasses.asdict(found.unusual),
         "common_shift": dataclasses.asdict(found.shift),
+        "repeated_share": dataclasses.asdict(found.repeated),
+        "review_share": float(review(seen.probabilities).mean()) if review else None,
         "class_shares_changed": bool(changes),
         "class_shares": shares,
-        "most_unusual": [
-            {"path": seen.entries[i].name, "score": float(found.scores[i]), "label": names[labels[i]]} for i in worst
-        ],
         "unreadable": [{"path": entry.name, "reason": reason} for entry, reason in seen.unreadable],
     }
-    return findings, [seen.entries[i] for i in worst]
 
 
 def monitor(model: Path, images: str, output: Path, places: Places) -> dict[str, Any]:
@@ -155,24 +114,33 @@ def monitor(model: Path, images: str, output: Path, places: Places) -> dict[str,
     _refuse_foreign(output, page)
     run, (entries, _) = _run_of(model), reading.find(images, places)
     reference, classifier = Reference.load(run.reference), load_classifier(run.model)
-    shape = classifier.network.get_layer("trunk").output_shape[-1], len(classifier.class_names)
-    if (reference.features.shape[1], reference.counts.shape[1]) != shape:
+    runtime, names = classifier.runtime, classifier.class_names
+    if (reference.features.shape[1], reference.counts.shape[1]) != (classifier.widths[0], len(names)):
         raise UserError(f"{run.reference} belongs to another model. Delete it and repeat the train command.")
-    findings, worst = _findings(reference, observe(classifier, entries), classifier.class_names)
+    seen = observe(runtime, entries, places)
+    if not seen.entries:
+        raise UserError(f"No image can be read. The first is {seen.unreadable[0][0].path}: {seen.unreadable[0][1]}.")
+    assert seen.features is not None
+    groups = scenes.group(seen.features, seen.widths, seen.entries, CachedClassifier(classifier, places).features)
+    found = reference.compare(seen.features, groups)
+    worst = galleries.one_of_each(np.argsort(-found.scores, kind="stable"), groups, _SHOWN)
+    unusual = [(seen.entries[row], float(found.scores[row]), names[seen.probabilities[row].argmax()]) for row in worst]
     result = {
         "written_by": _WRITER,
-        **findings,
+        **_findings(reference, found, seen, runtime),
+        "most_unusual": [{"path": entry.name, "score": score, "label": label} for entry, score, label in unusual],
         "model": str(run.path),
+        "model_id": classifier.model_id,
         "input": images,
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "page": str(page),
     }
-    # A camera's folder may have lost an image since it was read.
-    pictures = [
-        "" if isinstance(pixels, UnreadableImage) else thumbnails.of_pixels(pixels)
-        for _, pixels in classifier.runtime.pictures(worst)
+    shorten = privacy.shortener(entries)
+    cards = [
+        galleries.card(thumbnails.if_readable(runtime, entry), shorten(entry.name), label, note=f"{score:.2f}")
+        for entry, score, label in unusual
     ]
     _refuse_foreign(output, page)
-    files.write_text(page, templates.fill("drift.html", pictures=pictures, **result))
+    files.write_text(page, pages.drift(result, cards, f"{privacy.last_part(images)} against {run.path.name}"))
     files.write_json(output, result)
     return result

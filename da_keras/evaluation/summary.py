@@ -47,6 +47,10 @@ def span(interval: Sequence[float]) -> str:
     return f"{math.floor(interval[0] + 1e-9)} to {math.ceil(interval[1] - 1e-9)}%"
 
 
+def rate(value: float | None, interval: Sequence[float] | None) -> str:
+    return f"{value:.0f}% ({span(interval)})" if interval else "not measured"
+
+
 def counted(images: int, scenes: int | None = None) -> str:
     """As in "216 images, about 18 scenes"."""
     text = f"{images:,} image{'s' * (images != 1)}"
@@ -143,16 +147,19 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
     return "amber", f"Only if {math.floor(low)}% right is enough for you.", _Step.CHECK if waiting else _Step.DECIDE
 
 
+def weakest_class(figures: Figures) -> str:
+    row = figures["classes"][name := figures["weakest_class"]]
+    taken = next(pair["answer"] for pair in figures["confusions"] if pair["label"] == name)
+    return (
+        f"The weakest class is {name}: the model finds {row['recall']:.0f}% of it ({span(row['recall_interval'])}, on "
+        f"{counted(row['images'], row['scenes'])}), and most often takes it for {taken}."
+    )
+
+
 def _weak_points(figures: Figures) -> Iterator[str]:
     classes = figures["classes"]
-    if name := figures["weakest_class"]:
-        row = classes[name]
-        taken = next((pair for pair in figures["confusions"] if pair["label"] == name), None)
-        yield (
-            f"The weakest class is {name}: the model finds {row['recall']:.0f}% of it ({span(row['recall_interval'])}, "
-            f"on {counted(row['images'], row['scenes'])})"
-            + (f", and most often takes it for {taken['answer']}." if taken else ".")
-        )
+    if figures["weakest_class"]:
+        yield weakest_class(figures)
     if figures["weak_camera"]:
         yield f"The camera {figures['weak_camera']} is far behind the others."
     if figures["scenes"] < FEW_SCENES:

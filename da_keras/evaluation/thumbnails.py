@@ -6,6 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
+from da_keras.classifier.runtime import Runtime
 from da_keras.data.entry import Entry
 
 
@@ -22,3 +23,9 @@ def of_pixels(pixels: np.ndarray, side: int = 128) -> str:
 
 def thumbnail(entry: Entry, side: int = 128) -> str:
     return of_pixels(entry.pixels(side), side)
+
+
+def if_readable(runtime: Runtime, entry: Entry) -> str:
+    """As the model saw it, or empty: a camera's folder may have lost an image since it was read."""
+    ((_, pixels),) = runtime.pictures([entry])
+    return of_pixels(pixels) if isinstance(pixels, np.ndarray) else ""

@@ -129,6 +129,12 @@ class StoredTarget:
         return {digest for digest, label in zip(self.digests, self.given, strict=True) if label != NO_LABEL}
 
     @functools.cached_property
+    def has_taught(self) -> np.ndarray:
+        """Whether each row is of a scene whose label the model has learnt, here or elsewhere."""
+        rows = np.append(np.flatnonzero(self.given != NO_LABEL), self._answers["learnt"]).astype(int)
+        return np.isin(self.scenes, self.scenes[rows])
+
+    @functools.cached_property
     def learnt(self) -> tuple[set[str], np.ndarray]:
         """The digests, and the features, of the images whose labels taught the model or any that it is an update of."""
         digests = {*(entry.digest for entry in self._listing.source), *self.taught}

@@ -17,8 +17,8 @@ def draw(count, seed, classes=range(6)):
     return ((CENTRES[labels] + rng.normal(size=(count, WIDTH))) * SPREAD).astype("float32"), labels
 
 
-def reference_of(features, labels, cameras=None):
-    return Reference.of(features, np.eye(6)[labels], cameras, 0)
+def reference_of(features, labels, cameras=None, **others):
+    return Reference.of(features, np.eye(6)[labels], cameras, 0, **others)
 
 
 @pytest.fixture(scope="module")
@@ -47,24 +47,30 @@ def test_strange_images_rank_first_and_are_drift_once_they_are_many(reference):
         assert set(np.argsort(-found.scores)[:strange]) == set(range(strange)) and found.drift == drift
 
 
-def test_a_dead_camera_is_drift_and_a_burst_of_one_usual_scene_is_not(reference):
-    assert reference.compare(np.zeros((100, WIDTH), "float32")).drift
-    assert not reference.compare(draw(1, 4)[0] + 0.05 * draw(100, 5)[0]).drift
+def test_a_frozen_camera_is_drift_unless_the_target_was_as_still(reference):
+    scenes = np.r_[np.zeros(70, int), 1:31]
+    assert reference.compare(draw(31, 4)[0][scenes], scenes).repeated.alarm
+    assert not reference.compare(draw(1, 4)[0][[0] * 5], np.zeros(5)).drift
+    (features, labels), belt = draw(201, 1), np.r_[np.zeros(600, int), 1:201]
+    assert not reference_of(features[belt], labels[belt], scenes=belt).compare(draw(31, 4)[0][scenes], scenes).drift
+
+
+def test_a_burst_of_one_odd_scene_counts_once(reference):
+    features, scenes = draw(61, 4)[0], np.r_[np.zeros(40, int), 1:61]
+    features[0] += 2 * np.random.default_rng(0).normal(size=WIDTH)
+    assert reference.compare(features[scenes]).drift and not reference.compare(features[scenes], scenes).drift
+
+
+def test_only_the_pooled_output_is_kept_and_read(reference):
+    (features, labels), new = draw(400, 1), draw(100, 2)[0]
+    wide = reference_of(np.hstack([features, features]), labels, widths=(WIDTH, WIDTH))
+    np.testing.assert_allclose(wide.compare(np.hstack([new, 9 * new])).scores, reference.compare(new).scores)
 
 
 def test_new_scenes_are_usual_beside_a_target_of_video_frames():
     scenes, labels = draw(120, 6)
     frames = np.repeat(scenes, 8, axis=0) + 0.1 * np.random.default_rng(0).normal(size=(960, WIDTH)) * SPREAD
-    assert not reference_of(frames, np.repeat(labels, 8)).compare(draw(100, 7)[0]).drift
-
-
-def test_tight_classes_are_not_taken_for_scenes():
-    def tight(count, seed, spread):
-        features, labels = draw(count, seed)
-        return spread * features + 3 * CENTRES[labels].astype("float32"), labels
-
-    reference = reference_of(*tight(600, 11, 1))
-    assert not reference.compare(tight(100, 12, 1)[0]).drift and reference.compare(tight(100, 12, 2)[0]).drift
+    assert not reference_of(frames, np.repeat(labels, 8), scenes=np.arange(960) // 8).compare(draw(100, 7)[0]).drift
 
 
 def test_a_small_camera_is_kept_and_compared_with_its_own_shares():
@@ -88,7 +94,7 @@ def test_changed_shares_are_those_of_fishers_test(reference):
 
 def test_a_tiny_or_damaged_reference_is_refused(tmp_path):
     tiny = reference_of(*draw(5, 0))
-    with pytest.raises(UserError, match="adapted to 5 images"):
+    with pytest.raises(UserError, match="adapted to 5 scenes"):
         tiny.compare(draw(100, 1)[0])
     tiny.save(path := tmp_path / "reference.npz")
     path.write_bytes(path.read_bytes()[:300])

@@ -1,10 +1,16 @@
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
+import da_keras
+from da_keras.classifier import runtimes
+from da_keras.classifier.drift import Reference
+from da_keras.classifier.observation import observe
 from da_keras.commands.config import Config
 from da_keras.commands.monitoring import monitor
+from da_keras.data import reading
 from da_keras.errors import UserError
 from tests import helpers
 
@@ -25,6 +31,29 @@ def test_one_class_of_the_same_camera_is_no_drift_and_a_dark_image_is_shown_firs
     assert result["most_unusual"][0]["path"] == "<b>night.png"
     page = (tmp_path / "out/today.html").read_text()
     assert page.count("data:image/jpeg") == 24 and "<script>" not in page and "&lt;b&gt;night" in page
+    assert str(tmp_path) not in page and str(finished_run) not in page
+
+
+def test_a_frozen_camera_is_drift_and_voids_the_promise(run_copy, domains, tmp_path, places):
+    (frozen := tmp_path / "frozen").mkdir()
+    frame = np.array(Image.open(next(domains[1].glob("*/*.png"))))
+    for i in range(30):
+        noise = np.random.default_rng(i).integers(2, size=frame.shape, dtype=np.uint8) * (i % 2)
+        Image.fromarray(frame + noise).save(frozen / f"{i}.png")
+    result = monitor(run_copy, str(frozen), tmp_path / "drift.json", places)
+    assert (result["drift"], result["scenes"], result["promise_void"]) == (True, 1, None)
+    assert "frozen" in result["summary"] and "promise" not in result["summary"]
+    promised = da_keras.adapt(run_dir=run_copy, max_error=10, export="", report=False)
+    result = monitor(run_copy, str(frozen), tmp_path / "drift.json", places)
+    assert result["promise_void"] is True and "is void" in result["summary"]
+    assert result["model_id"] == promised["model_id"]
+
+
+def test_the_runs_own_images_give_its_own_features(finished_run, domains, places):
+    seen = observe(runtimes.open_model(finished_run), reading.find(str(domains[1]), places)[0], places)
+    stored = Reference.load(finished_run / "reference.npz").features
+    gaps = np.abs(stored[:, None] - seen.features[:, : stored.shape[1]]).max(axis=2).min(axis=1)
+    assert gaps.max() < 2e-3 * np.abs(stored).max()
 
 
 def test_the_command_finds_darkness_and_replaces_its_own_result(finished_run, domains, tmp_path, places):
@@ -32,8 +61,10 @@ def test_the_command_finds_darkness_and_replaces_its_own_result(finished_run, do
     assert not monitor(finished_run, str(domains[1]), output, places)["drift"]
     for i, path in enumerate(domains[1].glob("*/*")):
         Image.open(path).point(lambda value: value // 4).save(tmp_path / f"{i}.png")
-    done = helpers.command("monitor", *helpers.flags(model=finished_run, images=tmp_path, output=output))
-    assert done.returncode == 0 and done.stdout.startswith("Drift: ") and done.stdout.count("\n") == 1, done.stderr
+    done = helpers.command(
+        "monitor", *helpers.flags(model=finished_run, images=tmp_path, output=output), "--fail_on_drift"
+    )
+    assert done.returncode == 2 and done.stdout.startswith("Drift: ") and done.stdout.count("\n") == 1, done.stderr
     assert json.loads(output.read_text())["drift"] is True
 
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import html.parser
 from types import SimpleNamespace
 
 import numpy as np
+from PIL import Image
 
 from da_keras.adaptation import Observations
 from da_keras.data.classes import Classes
@@ -24,6 +26,31 @@ ABOUT["model_id"] = "0123456789abcdef"
 def picture(number, label=None):
     pixels = np.random.default_rng(number).integers(256, size=(4, 4, 3), dtype=np.uint8)
     return Entry.of_pixels(f"{number}.png", pixels, label)
+
+
+def scenery(number, tint=None):
+    """Smooth colours that no other number has. `tint` is a channel that is the strongest."""
+    coarse = np.random.default_rng(number).integers(0, 240 if tint is None else 150, (6, 6, 3), dtype=np.uint8)
+    if tint is not None:
+        coarse[..., tint] += 90
+    return np.array(Image.fromarray(coarse).resize((48, 48), Image.Resampling.BILINEAR))
+
+
+class Page(html.parser.HTMLParser):
+    """Its tags, and the text of its body."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        if "body" in dict(self.tags[:12]):
+            self.text += data + " "
 
 
 def probabilities(answers, columns, confidence=0.9):
