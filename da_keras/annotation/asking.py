@@ -11,7 +11,7 @@ from da_keras.annotation.log import TEACH, Log
 from da_keras.annotation.spot_check import SpotCheck
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
-from da_keras.evaluation.guarantees import Guarantee, Promise, certify
+from da_keras.evaluation.guarantees import Guarantee, Promise, certify, planned_size
 
 _QUESTIONS = 100
 
@@ -46,12 +46,16 @@ class Asking:
 
         if not promise or probabilities is None:
             return draw(0), None
-        guarantee = certify(promise, probabilities, self.scenes, draw(0).sample)
-        check = draw(guarantee.size)
-        if not guarantee.proven and guarantee.more_labels:
-            lacking = max(guarantee.size - check.available, 0)
-            guarantee = dataclasses.replace(guarantee, more_labels=len(check.open), more_scenes=lacking)
-        return check, guarantee
+        check = draw(0)
+        guarantee = certify(promise, probabilities, self.scenes, check.sample)
+        if guarantee.proven:
+            return check, guarantee
+        size = guarantee.size
+        if len(check.open):  # Until they are answered they count as mistakes, so they may be all that is missing.
+            size = min(size, planned_size(promise, probabilities, check.sample))
+        check = draw(size)
+        lacking = max(size - check.available, 0) if guarantee.more_labels else 0
+        return check, dataclasses.replace(guarantee, size=size, more_labels=len(check.open), more_scenes=lacking)
 
     def barred(self, check: SpotCheck) -> np.ndarray:
         """The rows that are not to be asked for to teach."""

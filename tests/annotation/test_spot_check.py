@@ -125,3 +125,17 @@ def test_a_target_that_is_too_small_for_a_promise_says_so():
     asking = Asking(Log(), unseen(90), np.arange(90), CLASSES, seed=0)
     _, guarantee = asking.check(Promise(0.05), rare_class(0, 90)[1])
     assert (guarantee.size, guarantee.more_labels, guarantee.more_scenes) == (200, 60, 140)
+
+
+def test_new_images_suspend_a_promise_until_their_share_is_labelled():
+    (truth, probabilities), images, log = rare_class(0), unseen(1500), Log()
+
+    def check(count):
+        return Asking(log, images[:count], np.arange(count), CLASSES, 0).check(Promise(0.1), probabilities[:count])
+
+    answer(log, images, check(1300)[0].open, truth)
+    assert check(1300)[1].proven
+    grown, guarantee = check(1500)
+    assert not guarantee.proven and 5 < guarantee.more_labels == len(grown.open) < 25 and grown.open.min() >= 1300
+    answer(log, images, grown.open, truth)
+    assert check(1500)[1].proven
