@@ -26,7 +26,18 @@ _ROLES: dict[str, Role] = {TEACH: TEACH, MEASURE: MEASURE}
 _ROUNDING = 0.0051
 
 
-def _corrections(table: Table, said: Sequence[Statement], answers: Answers) -> list[Statement] | None:
+def _could_be_predictions(log: Log, table: Table, answers: Answers) -> bool:
+    """Whether it is a plain table of the whole target, and not just a small target's two lists joined."""
+    names = [row.path for row in table.rows if row.label]
+    is_plain = (
+        table.file.suffix.lower() in (".csv", ".tsv") and not {"role", "annotationid"} & table.rows[0].cells.keys()
+    )
+    return (
+        is_plain and len(names) >= len(answers) and (names == sorted(names) or bool(answers.keys() - log.asked.keys()))
+    )
+
+
+def _corrections(log: Log, table: Table, said: Sequence[Statement], answers: Answers) -> list[Statement] | None:
     """The rows in which someone changed the model's answer. `None` if the file does not hold the model's answers."""
 
     def is_ours(each: Statement) -> bool:
@@ -44,9 +55,7 @@ def _corrections(table: Table, said: Sequence[Statement], answers: Answers) -> l
             f"{table.file} holds the answers of another model than the run has now, so yours cannot be told from "
             "them. Keep the rows that you corrected, and only the columns path and label."
         )
-    names = [row.path for row in table.rows]
-    is_whole = names == sorted(names) and sum(bool(row.label) for row in table.rows) >= len(answers)
-    if answers and is_whole and "role" not in titles and 2 * len(changed) < len(said):
+    if answers and 2 * len(changed) < len(said) and _could_be_predictions(log, table, answers):
         raise UserError(
             f"{table.file} labels the whole target, mostly as the model does. If it is a corrected predictions.csv, "
             "keep its confidence column, or only the rows that you corrected. If it was labelled without the model's "
@@ -137,7 +146,7 @@ def take(
         )
     rows = [row for row in table.rows if (row.path, row.label) not in taken]
     said = statements.resolve(table, rows, images, classes, allow_new, log, is_ours and file.name == views.TO_LABEL)
-    if (corrections := _corrections(table, said, answers or {})) is not None:
+    if (corrections := _corrections(log, table, said, answers or {})) is not None:
         if not corrections and not has_labels:
             raise UserError(f"--labels: {file} holds the model's own answers, and none is corrected.")
         screen.info("%s holds the model's answers. Only its %d corrections are taken.", file, len(corrections))

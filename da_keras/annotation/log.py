@@ -60,10 +60,14 @@ class Annotation:
 def _parse(line: bytes) -> Annotation:
     fields = json.loads(line)
     entry = Annotation(**{**fields, "written": tuple(fields["written"]) if "written" in fields else ()})
-    datetime.datetime.fromisoformat(entry.time)
+    is_complete = datetime.datetime.fromisoformat(entry.time).tzinfo and (
+        entry.kind != "rank" or entry.priority is not None
+    )
     texts = (entry.digest, entry.name, entry.origin, *entry.written, entry.label or "")
     roles = get_args(Role) if entry.kind in ("ask", *ANSWERS) else (None,)
-    if entry.kind not in get_args(Kind) or entry.role not in roles or not all(isinstance(t, str) for t in texts):
+    if not (
+        is_complete and entry.kind in get_args(Kind) and entry.role in roles and all(isinstance(t, str) for t in texts)
+    ):
         raise ValueError(line)
     return entry
 

@@ -113,7 +113,7 @@ class _Images:
     def _has_only_old_names(self) -> bool:
         return all(entry.name in self.then for row in self.table.rows for entry in self.table.find(row.path))
 
-    def __call__(self, row: Row) -> Entry:
+    def __call__(self, row: Row, needed: bool = True) -> Entry:
         table, written = self.table, finders.as_written(row.path)
         if re.fullmatch("[0-9a-f]{64}", digest := row.cells.get("sha256", "").lower()):
             if digest not in self.by_digest:
@@ -124,9 +124,8 @@ class _Images:
             return self.by_digest[earlier[0].digest]
         if image is None:
             names = (str(entry.path) if os.path.isabs(written) else entry.name for entry in self.images)
-            raise UserError(
-                f"{table.at(row)}: {written[:200]!r} is not in the target. The nearest is {nearest(written, names)!r}."
-            )
+            hint = f" The nearest is {nearest(written, names)!r}." if needed else ""
+            raise UserError(f"{table.at(row)}: {written[:200]!r} is not in the target.{hint}")
         if self.as_asked:
             return self.by_digest[self.then.get(image.name, image).digest]
         if table.file.is_file() and self._changed_hands(image):
@@ -160,7 +159,7 @@ def resolve(
     for row in rows:
         if row.label not in meanings:
             with contextlib.suppress(UserError):
-                found.setdefault((image := find(row)).digest, Statement(row, image, None))
+                found.setdefault((image := find(row, needed=False)).digest, Statement(row, image, None))
             continue
         new = Statement(row, find(row), meanings[row.label])
         old = found.setdefault(new.image.digest, new)

@@ -1,6 +1,6 @@
 """`taught.csv`, `checked.csv` and `spot_check.csv`: tables beside the log that show it, and that a user may edit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from da_keras import files
@@ -73,12 +73,19 @@ def take_edits(log: Log, images: Sequence[Entry], classes: Classes, allow_new: b
             log.append([*_edits(log, name, said), Annotation("view", files.sha256(file), name=name, shown=shown)])
 
 
-def write(log: Log, images: Sequence[Entry], classes: Classes, spot_check: Sequence[Entry]) -> None:
+def write(
+    log: Log,
+    images: Sequence[Entry],
+    classes: Classes,
+    spot_check: Sequence[Entry],
+    keep: Callable[[Path], object],
+) -> None:
     """Brings the tables up to date, after taking any edits that they hold.
 
     Args:
         images: the target's, copies included. The label of one that has left it is listed under its last name.
         classes: without those that labels add.
+        keep: copies a table that was edited, before it is replaced. It may hold notes beside the labels.
     """
     if log.path is None:
         return
@@ -95,9 +102,11 @@ def write(log: Log, images: Sequence[Entry], classes: Classes, spot_check: Seque
         tables[name] = [(names[digest], cell(label), digest, role) for digest, label in log.labels(role).items()]
     for name, rows in tables.items():
         file = log.path.with_name(name)
+        if was_edited := is_read(log, file) and log.entries[_last_view(log, name) or 0].shown is not None:
+            keep(file)
         if rows or file.exists() or name == SPOT_CHECK:
             files.write_csv(
                 file, ("path", "label") if name == SPOT_CHECK else ("path", "label", "sha256", "role"), rows
             )
-            if not is_read(log, file):
+            if not is_read(log, file) or was_edited:
                 log.append([Annotation("view", files.sha256(file), name=name)])

@@ -237,7 +237,9 @@ class Results:
         run, target = self.directory, StoredTarget(self.directory)
         asking, skipped = target.asking(self.annotations), files.fingerprint(sorted(self.annotations.skipped))
         check = asking.check(target.promise, target.probabilities)[0]
-        views.write(self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows])
+        views.write(
+            self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows], run.keep
+        )
         if not (run.to_label.exists() and run.label_page.exists() and run.ledger.get("skipped") == skipped):
             rows = asking.to_teach(
                 Posterior.load(run.posterior).condition(target.given, len(target.classes.names)), check

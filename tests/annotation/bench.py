@@ -24,6 +24,7 @@ class Bench:
 
     def __init__(self, root, count=60):
         self.root, self.target, self.run, self.made = root, root / "target", root / "run", 0
+        self.kept = []
         self.target.mkdir(parents=True)
         self.run.mkdir()
         self.add(count)
@@ -71,7 +72,7 @@ class Bench:
         imports.gather(log, file, images, CLASSES, answers=answers)
         asking = Asking(log, images, np.arange(len(images)), log.extended(CLASSES, images), seed=0)
         self.check, _ = asking.check()
-        views.write(log, images, CLASSES, [images[row] for row in self.check.rows])
+        views.write(log, images, CLASSES, [images[row] for row in self.check.rows], self.kept.append)
         barred = set(asking.barred(self.check))
         free = [e for row, e in enumerate(images) if row not in barred and e.digest not in log.answers][:20]
         log.ask(free, TEACH)

@@ -80,8 +80,9 @@ def test_only_the_corrections_of_predictions_teach(bench):
     more = bench.write("more.csv", corrected_predictions(bench, answers, 13)[0], "path,label,confidence,known")
     with pytest.raises(UserError, match="answers of another model"):
         bench.train(more, better)
-    with pytest.raises(UserError, match="labels the whole target, mostly as the model does"):
-        bench.train(bench.write("bare.csv", [row[:2] for row in rows]), answers)
+    for order in (rows, sorted(rows, key=lambda row: row[2])):
+        with pytest.raises(UserError, match="labels the whole target, mostly as the model does"):
+            bench.train(bench.write("bare.csv", [row[:2] for row in order]), answers)
     assert bench.taught == mended and not bench.checked
 
 
@@ -146,6 +147,7 @@ def test_the_tables_can_be_edited(bench):
         assert bench.train().taught == {asked[0]: "jug", asked[2]: "tape"}
         assert bench.checked == {drawn[1]: "pen", **dict.fromkeys(drawn[2:], "mug")}
     assert bench.log.extended(CLASSES, bench.images).names == (*CLASSES.names, "jug")
+    assert sorted(file.name for file in bench.kept) == ["checked.csv", "spot_check.csv", "taught.csv"]
     (bench.run / "taught.csv").unlink()
     assert len(bench.train().taught) == len(bench.listed("taught.csv")) == 2
 
@@ -199,6 +201,15 @@ def test_the_file_of_the_page(bench):
     assert bench.log.skipped == {digests[e], digests[c]} and c not in bench.listed("to_label.csv")
     count = len(bench.log.entries)
     assert len(bench.train(old).log.entries) == count
+    edit(old, lambda row: {**row, "label": "tape"} if row["path"] == b else row)
+    assert bench.train(old).taught == {a: "pen", b: "tape"}
+
+
+def test_both_lists_of_a_small_target_in_one_file(tmp_path):
+    bench = Bench(tmp_path, 30)
+    asked, drawn = bench.listed("to_label.csv"), bench.listed("spot_check.csv")
+    bench.train(bench.labels("both.csv", asked + drawn), model_answers(bench, 1))
+    assert (len(bench.taught), bench.check.sample.labelled) == (20, 10)
 
 
 def test_a_file_with_a_mistake_stores_nothing(bench):
