@@ -1,4 +1,4 @@
-"""How often `monitor` raises an alarm on batches of 100: held-out images, other domains, blur and darkness.
+"""How often `monitor` raises an alarm on batches of 100: held-out images, other domains and spoiled cameras.
 
 python -m benchmarks.drift --data_dir=<folder with office31/, grocery/, ...>
 """
@@ -15,7 +15,7 @@ from PIL import Image, ImageFilter
 from benchmarks import shifts
 from da_keras.classifier.drift import Reference
 from da_keras.commands import cli
-from da_keras.data import collection, reading
+from da_keras.data import collection, reading, scenes
 from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
 
@@ -26,7 +26,11 @@ SETS = (
     ("blood_cells/bccd", "blood_cells/tecom", "blood_cells/cellavision"),
     ("aerial/uc_merced", "aerial/rsscn7"),
     ("digits/mnist", "digits/usps"),
-    ("pacs/photo", "pacs/cartoon"),
+    ("rock_paper_scissors/green_table", "rock_paper_scissors/phone", "rock_paper_scissors/webcam"),
+    ("solar_cells/mono", "solar_cells/poly"),
+    ("steel/neu", "steel/xsdd"),
+    ("brain_mri/hospital", "brain_mri/web"),
+    ("chest_xray/children", "chest_xray/adults"),
 )
 FOLDERS = {folder.split("/")[1]: folder for folder in itertools.chain(*SETS)}
 BATCH = 100
@@ -34,9 +38,13 @@ _MILD: dict[str, Callable[[Image.Image], Image.Image]] = {
     "soft": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "dim": lambda image: image.point(lambda value: round(0.3 * value)),
 }
-SPOILED = ("blur", "dark", *_MILD)
+SPOILED = ("blur", "dark", *_MILD, "frozen")
 COLUMNS = ("held out", "skewed", "few classes", "other domains", *SPOILED)
 _DRAWS = 5
+_FROZEN_FRAMES = 20
+
+# Features, and each row's scene.
+Seen = tuple[np.ndarray, np.ndarray]
 
 
 def spoil(entry: Entry, kind: str) -> Entry:
@@ -45,6 +53,15 @@ def spoil(entry: Entry, kind: str) -> Entry:
     else:
         image = shifts.shift(entry.pixels(), kind, entry.digest)
     return Entry.of_pixels(entry.name, np.asarray(image))
+
+
+def _spoiled(entries: Sequence[Entry], kind: str) -> list[Entry]:
+    """A frozen camera gives its first picture again and again, with a sensor's noise."""
+    if kind != "frozen":
+        return [spoil(entry, kind) for entry in entries]
+    pixels = entries[0].pixels()
+    frames = pixels + np.random.default_rng(0).normal(0, 2, (_FROZEN_FRAMES, *pixels.shape))
+    return [Entry.of_pixels("frame", frame.clip(0, 255).astype(np.uint8)) for frame in frames]
 
 
 def _same_domain(labels: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
@@ -58,22 +75,26 @@ def _same_domain(labels: np.ndarray, rng: np.random.Generator) -> Iterator[tuple
 
 
 def measure(
-    features: np.ndarray, labels: np.ndarray, others: Sequence[np.ndarray], spoiled: dict[str, np.ndarray], splits: int
+    seen: Seen, labels: np.ndarray, others: Sequence[Seen], spoiled: dict[str, Seen], splits: int
 ) -> dict[str, list[bool]]:
-    """The alarms by column. Half of the domain is the reference, and never has an image that was `spoiled`."""
-    alarms = collections.defaultdict(list)
+    """The alarms by column. Half of the scenes are the reference, and none of which an image was `spoiled`."""
+    alarms, (features, groups) = collections.defaultdict(list), seen
+
+    def part(of: Seen, rows: np.ndarray) -> Seen:
+        return of[0][rows], of[1][rows]
+
     for seed in range(splits):
         rng = np.random.default_rng(seed)
-        free = np.setdiff1d(np.arange(len(features)), sample(len(features), BATCH) if spoiled else ())
-        known = rng.permutation(free)[: len(features) // 2]
+        free = np.setdiff1d(groups, groups[sample(len(groups), BATCH)] if spoiled else ())
+        known = np.flatnonzero(np.isin(groups, rng.permutation(free)[: (groups.max() + 1) // 2]))
         held = np.setdiff1d(np.arange(len(features)), known)
-        reference = Reference.of(features[known], np.ones((len(known), 1)), None, seed)
+        reference = Reference.of(features[known], np.ones((len(known), 1)), None, seed, scenes=groups[known])
         batches = list(spoiled.items())
         for _ in range(_DRAWS):
-            batches += [(name, features[held[rows]]) for name, rows in _same_domain(labels[held], rng)]
-            batches += [("other domains", other[rng.permutation(len(other))[:BATCH]]) for other in others]
+            batches += [(name, part(seen, held[rows])) for name, rows in _same_domain(labels[held], rng)]
+            batches += [("other domains", part(other, rng.permutation(len(other[0]))[:BATCH])) for other in others]
         for name, batch in batches:
-            alarms[name].append(reference.compare(batch).drift)
+            alarms[name].append(reference.compare(*batch).drift)
     return alarms
 
 
@@ -89,10 +110,15 @@ def main() -> None:
     from da_keras.commands.plan import Plan
 
     reader, entries, features = Plan.of(config).reader, {}, {}
+
+    def see(images: Sequence[Entry], role: str) -> Seen:
+        rows, widths = reader.rows(images, role), reader.backbone.widths
+        return rows[:, : widths[0]].copy(), scenes.group(rows, widths, images, lambda some: reader.rows(some, role))
+
     for name in values.domains:
         found, _ = reading.find(str(Path(config.data_dir, FOLDERS[name])), config.places)
         entries[name] = collection.check(found, name, config.places).unlabelled
-        features[name] = reader.rows(entries[name], name)
+        features[name] = see(entries[name], name)
     print(f"| Reference | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
     total: dict[str, list[bool]] = collections.defaultdict(list)
     for name in (name for name in values.domains if name != "catalogue"):  # It has one image of each class.
@@ -100,7 +126,7 @@ def main() -> None:
         others = [features[other] for other in values.domains if other != name and FOLDERS[other] in group]
         chosen = [entries[name][i] for i in sample(len(entries[name]), BATCH)]
         kinds = [kind for kind in SPOILED if f"{name}:{kind}" in values.spoil]
-        spoiled = {kind: reader.rows([spoil(entry, kind) for entry in chosen], kind) for kind in kinds}
+        spoiled = {kind: see(_spoiled(chosen, kind), kind) for kind in kinds}
         labels = np.unique([entry.path.parent.name for entry in entries[name]], return_inverse=True)[1]
         alarms = measure(features[name], labels, others, spoiled, values.splits)
         print(_line(name, alarms), flush=True)
@@ -111,7 +137,8 @@ def main() -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_list("domains", list(FOLDERS), "Which domains to use.")
-    flags.DEFINE_list("spoil", "store:soft,store:dark,rsscn7:dim,rsscn7:blur", f"domain:kind, with kinds {SPOILED}.")
+    spoiled = "store:soft,store:dark,store:frozen,rsscn7:dim,rsscn7:blur,rsscn7:frozen"
+    flags.DEFINE_list("spoil", spoiled, f"domain:kind, with kinds {SPOILED}.")
     flags.DEFINE_integer("splits", 10, "Of each domain into a reference and held-out images, seeded from 0.", 1)
     cli.define_flags("data_dir", "cache_dir", "backbone")
     cli.run(main)

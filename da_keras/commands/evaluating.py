@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from da_keras.classifier import observation, runtimes
+from da_keras.commands import cli
 from da_keras.data import collection, reading, scenes
 from da_keras.data.entry import Entry
 from da_keras.data.places import Places
@@ -72,7 +73,10 @@ class _Model:
 
     def _near_copies(self, entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray]:
         """By the features of the run's trunk, or else by the best that there are."""
-        keras = runtimes.open_model(self.stored.run.model) if self.stored and not self.is_the_runs else self.runtime
+        keras = self.runtime
+        if self.stored and not self.is_the_runs:
+            cli.start_tensorflow()
+            keras = runtimes.open_model(self.stored.run.model)
         read: scenes.Read = _thumbnails
         widths: Sequence[int] = (3 * _THUMBNAIL**2,)
         if keras.classifier:

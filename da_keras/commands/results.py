@@ -217,6 +217,7 @@ class Results:
             "name": self.plan.config.student,
             "model_id": self.student.model_id,
             "agreement": student.agreement,
+            "answers": student.probabilities.argmax(axis=1),
             "images": student.held_out,
             "guarantee": guarantee and guarantee.to_json(),
             "bytes": staged.student.stat().st_size,

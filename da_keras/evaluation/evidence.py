@@ -141,6 +141,14 @@ def _guarantee(guarantee: Guarantee, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def _student(record: Mapping[str, Any], sample: Sample) -> dict[str, Any]:
+    """One that has just been distilled brings its `answers`, to be measured like the teacher's."""
+    found = {key: value for key, value in record.items() if key != "answers"}
+    if "answers" in record:
+        found["measured"] = scoring.measure(sample, record["answers"])
+    return {"measured": None, "guarantee": None, **found}
+
+
 def _versions() -> dict[str, str]:
     libraries = {name: importlib.metadata.version(package) for name, package in _LIBRARIES.items()}
     return {"da_keras": da_keras.__version__, "python": platform.python_version(), **libraries}
@@ -207,6 +215,7 @@ def assess(
         "expected_range": None,
         "spot_check": spot_check and {**spot_check, "comparison": scoring.compare(checked, answers, baseline, versus)},
         "to_check": len(check.open) if check else 0,
+        "skipped_checks": int(np.sum(checked.skipped & known.fair[checked.rows])),
         "guarantee": _guarantee(guarantee, known.names) if guarantee else None,
         "classes": classes,
         "weakest_class": scoring.weakest(classes),
@@ -219,7 +228,7 @@ def assess(
         "cameras": by_camera,
         "weak_camera": cameras.weakest(by_camera) if by_camera else None,
         "suspect_labels": len(suspects),
-        "student": about.get("student"),
+        "student": about.get("student") and _student(about["student"], sample),
         "temperature": outcome.temperature,
         "versions": _versions(),
     }

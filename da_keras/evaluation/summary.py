@@ -105,7 +105,7 @@ def _obstacle(figures: Figures, alarms: Sequence[str]) -> str | None:
     if alarms:
         return "the model cannot be relied on"
     if figures["accuracy"] < RED_BELOW:
-        return "most answers are wrong"
+        return f"most {'answers' if figures['accuracy_range'][1] < RED_BELOW else 'of the checked answers'} are wrong"
     if figures["accuracy"] < GREEN_FROM and not (guarantee and guarantee["max_error"] is not None):
         return "too many answers are wrong"
     if figures["comparison"]["outcome"] == "worse":
@@ -115,6 +115,11 @@ def _obstacle(figures: Figures, alarms: Sequence[str]) -> str | None:
     watched = guarantee["min_recall"] if guarantee else {}
     if missed := [name for name, row in figures["classes"].items() if _is_missed(row) and name not in watched]:
         return f"it misses too much of {some(missed, 3)}"
+    if (student := figures["student"]) and student["measured"]:
+        if student["guarantee"] and guarantee["kept"] and not student["guarantee"]["proven"]:
+            return "the small model that is exported does not keep your promise"
+        if student["measured"]["accuracy"] < GREEN_FROM <= figures["accuracy"] and not guarantee:
+            return "the small model that is exported gets too many answers wrong"
     if guarantee and not guarantee["kept"] and not (guarantee["more_labels"] or guarantee["more_scenes"]):
         return "it is not accurate enough for your promise"
     return None
@@ -122,7 +127,7 @@ def _obstacle(figures: Figures, alarms: Sequence[str]) -> str | None:
 
 def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
     """The colour, the answer to "Can I ship it?", and the step."""
-    guarantee, waiting = figures["guarantee"], figures["to_check"]
+    guarantee, waiting = figures["guarantee"], figures["to_check"] or figures["skipped_checks"]
     if not figures["measured"]:
         step = _Step.CHECK if figures["scenes"] >= FEW_SCENES and waiting else _Step.COLLECT
         if alarms:
@@ -136,11 +141,14 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
         if alarms or figures["accuracy"] < RED_BELOW:
             return "red", f"No: {obstacle}.", step
         return "amber", f"Not yet: {obstacle}.", step
+    student = figures["student"] or {}
+    if student.get("measured"):
+        low = min(low, student["measured"]["interval"][0])
     if guarantee and not guarantee["kept"]:
         step = _Step.CHECK if waiting and not guarantee["more_scenes"] else _Step.COLLECT
         return "amber", "Not yet: your promise needs more checked answers.", step
     if guarantee and (guarantee["max_error"] is not None or low >= GREEN_FROM):
-        aside = 100 - guarantee["answered"]
+        aside = 100 - (100 * student["guarantee"]["answered"] if student.get("guarantee") else guarantee["answered"])
         return "green", f"Yes, with a person for the {aside:.0f}% of images that it sets aside.", _Step.SHIP
     if low >= GREEN_FROM:
         return "green", f"Yes, if {math.floor(low)}% right is enough for you.", _Step.SHIP
@@ -160,6 +168,8 @@ def _weak_points(figures: Figures) -> Iterator[str]:
     classes = figures["classes"]
     if figures["weakest_class"]:
         yield weakest_class(figures)
+    if found := figures["student"] and figures["student"]["measured"]:
+        yield f"The exports hold the small model, whose accuracy is {rate(found['accuracy'], found['interval'])}."
     if figures["weak_camera"]:
         yield f"The camera {figures['weak_camera']} is far behind the others."
     if figures["scenes"] < FEW_SCENES:
@@ -183,10 +193,13 @@ def _weak_points(figures: Figures) -> Iterator[str]:
 
 
 def _next_step(figures: Figures, step: _Step) -> str:
-    more = "more " * bool(figures["spot_check"])
+    images = counted(figures["to_check"]).replace(" ", " more random " if figures["spot_check"] else " random ")
+    if step is _Step.CHECK and not figures["to_check"]:
+        skipped = counted(figures["skipped_checks"])
+        return f"Finish the spot check: label the {skipped} that you skipped. Until then each may be a mistake."
     return {
         _Step.COLLECT: "Add more images of other scenes to the target, and update the run.",
-        _Step.CHECK: f"Do the spot check: label {figures['to_check']} {more}random images, to measure the accuracy.",
+        _Step.CHECK: f"Do the spot check: label {images}.",
         _Step.TEACH: f"Teach the model: label the {'next' if figures['labels'] else 'first'} few dozen images that "
         "it asks about.",
         _Step.IMPROVE: "More labels have stopped helping. Add source images like those that the model gets wrong.",

@@ -12,12 +12,11 @@ from da_keras.evaluation.evidence import Evidence
 def render(evidence: Evidence, metadata: Mapping[str, Any], exports: Mapping[str, Any]) -> str:
     """`metadata` is the exported model's, and `exports` that part of the manifest."""
     figures, target = evidence.metrics(), ", ".join(evidence.about["target"]).encode(errors="replace").decode()
-    # A student's own accuracy was not measured.
-    measured = figures["measured"] and not figures["student"]
+    student = figures["student"]
+    accuracy = (student["measured"] or {}).get("accuracy") if student else figures["accuracy"]
+    measured = accuracy is not None
     results = (
-        [EvalResult("image-classification", "private", target, "accuracy", round(figures["accuracy"], 1))]
-        if measured
-        else None
+        [EvalResult("image-classification", "private", target, "accuracy", round(accuracy, 1))] if measured else None
     )
     front = ModelCardData(
         model_name=f"Image classifier for {target}" if measured else None,

@@ -216,7 +216,7 @@ def test_the_command_fails_a_gate_with_status_2_and_an_export_needs_no_tensorflo
     failed = run(min_accuracy=99, output=tmp_path / "scores.html")
     assert failed.returncode == 2 and "Failed: the accuracy may be" in failed.stdout
     assert "Failed" in Page((tmp_path / "scores.html").read_text()).text
-    assert not {"tensorflow", "sklearn"} & {line.split()[-1] for line in failed.stderr.splitlines() if line.strip()}
+    assert " tensorflow.python" not in failed.stderr
     assert run(min_accuracy=0, output=tmp_path / "scores.json").returncode == 0
     assert json.loads((tmp_path / "scores.json").read_text())["passed"] is True
     assert [run(**flags).returncode for flags in ({"min_accuracy": "nan"}, {"max_loss": 1}, {"baseline": ""})] == [

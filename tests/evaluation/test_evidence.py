@@ -1,66 +1,78 @@
+import json
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
 
-from da_keras.evaluation import cameras, tables
+from da_keras.classifier.review import Review
+from da_keras.evaluation import cameras, summary, tables
 from da_keras.evaluation.accuracy import target_accuracy
 from tests.evaluation.cases import Case
 
-ALARM = {"alarms": ["Nearly all images got one class."]}
-SURE = {"expected_accuracy": 92.0, "expected_range": [85, 97]}
+EVEN = [0, 1] * 150
+CHECK, TEACH, SHIP = "label --run_dir=. --spot_check", "label --run_dir=.", "--fail_on_drift"
 
 
-def some(count, of=100):
-    return [1] * count + [0] * (of - count)
+def checked(right, wrong=0):
+    """The first labels of a target that is answered `EVEN`."""
+    return [answer if row < right else 1 - answer for row, answer in enumerate(EVEN[: right + wrong])]
 
 
-def spot_check(right, wrong=0):
-    """For a case that always answers a."""
-    return dict(enumerate("a" * right + "b" * wrong))
+def named(columns):
+    return [None if column is None else "ab"[column] for column in columns]
 
 
-@pytest.mark.parametrize(
-    ("changed", "settings", "start"),
-    [
-        (0, {"adapted": False}, "Not adapted. This is the source-only model. It seemed best."),
-        (0, {"adapted": False, "labels": ["a"] * 100}, "Not adapted"),
-        (0, {}, "No real change"),
-        (30, {}, "Cannot tell"),
-        (30, {"record": {"convincing": True}}, "Probably better"),
-        (30, {"record": {"convincing": True}, "decision": ALARM}, "Cannot tell"),
-        (30, {"record": {"convincing": True}, "labels": ["a"] * 100}, "Worse"),
-        (30, {"labels": ["b"] * 100}, "Better"),
-    ],
-)
-def test_verdicts(changed, settings, start):
-    assert Case(some(changed), **settings).metrics()["verdict"].startswith(start)
+def test_without_labels_nothing_is_claimed_however_sure_the_model_is():
+    found = Case(EVEN, confidence=0.999).metrics()
+    assert (found["colour"], found["measured"]) == ("amber", False) and found["next_command"].endswith(CHECK)
+    assert found["verdict"] == "Not measured. 50% of the answers differ from those of source-only."
+    assert [found[key] for key in ("accuracy_range", "expected_accuracy", "expected_range", "spot_check")] == [None] * 4
+    assert "better" not in json.dumps(found).lower() and "label 50 random images" in found["next_step"]
 
 
-def test_answers_of_unknown_are_not_taken_on_trust():
-    def found(unknown):
-        return Case([2] * unknown + [1] * (100 - unknown), record={"convincing": True}, decision=SURE).metrics()
+def test_labels_on_a_part_of_the_target_are_no_measurement():
+    case = Case(EVEN, labels=named(EVEN[:200] + [None] * 100))
+    found = case.metrics()
+    assert (found["colour"], found["accuracy_range"], found["target_accuracy"]) == ("amber", None, 100)
+    assert found["verdict"].startswith("Not measured") and "no random sample" in found["basis"]
+    assert case.metrics(checked(20, 30))["accuracy"] == 40
 
-    assert found(1)["verdict"].startswith("Probably better") and found(5)["verdict"].startswith("Cannot tell")
-    assert "the 95% of images that get a class" in found(5)["basis"]
-    assert (found(5)["colour"], found(90)["colour"]) == ("green", "red")
+
+def test_a_few_images_without_a_label_are_taken_at_their_worst():
+    found = Case(EVEN, labels=named(EVEN[:290] + [None] * 10)).metrics()
+    assert found["accuracy_range"] == pytest.approx([100 * stats.binomtest(290, 300).proportion_ci().low, 100])
 
 
-def test_what_auto_found_says_nothing_of_another_method():
-    assert Case(some(30), record={"convincing": True}).metrics(method="mde")["verdict"].startswith("Cannot tell")
+@pytest.mark.parametrize("labels", [None, ["a"]])
+def test_a_target_of_one_image_makes_no_claim(labels):
+    found = Case([0], before=[1], labels=labels).metrics()
+    assert (found["colour"], found["accuracy_range"], found["alarms"]) == ("amber", None, [])
+    assert found["verdict"].startswith("Not measured") and found["next_step"].startswith("Add more images")
+
+
+def test_a_burst_is_one_piece_of_evidence():
+    answers = np.repeat(EVEN[:18], 12).tolist()
+    found = Case(answers, labels=named(answers), scenes=np.repeat(range(18), 12).tolist()).metrics()
+    assert found["accuracy_range"] == pytest.approx([100 * stats.binomtest(18, 18).proportion_ci().low, 100])
+    assert "Target: 216 images, about 18 scenes" in summary.lines(found, "run")
 
 
 def test_copies_count_for_the_score_but_once_as_evidence():
-    found = Case(some(1, 20), labels=["b"] * 20, copies=[0] * 60).metrics()
+    found = Case([1] + [0] * 19, labels=["b"] * 20, copies=[0] * 60).metrics()
     assert found["target_accuracy"] == pytest.approx(100 * 61 / 80)
-    assert found["verdict"].startswith("Cannot tell. On 20 labelled") and found["accuracy_range"][1] < 26
+    assert found["verdict"].startswith("Cannot tell. With labels for 20 images") and found["accuracy_range"][1] < 26
 
 
-def test_images_that_taught_or_are_in_the_source_are_never_scored():
-    case = Case([0] * 10, labels=[*"aaaaabbb", None, None], given={0: 0, 1: -2}, in_source=(1, 2, 3))
-    found = case.metrics({0: "a", 2: "a", 8: "b", 9: "a"})
-    assert found["target_accuracy"] == 25 and found["not_scored"] == {"taught": 2, "in_source": 2, "no_label": 2}
+def test_no_scene_is_scored_whose_label_the_model_has_learnt():
+    labels, scenes = [*"aaaaaaabbb", None, None], [0, 0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9]
+    case = Case([0] * 12, labels=labels, given={0: 0, 2: -2}, in_source=(3,), scenes=scenes)
+    found = case.metrics([0] * 7 + [1], barred=np.array([5]))
+    assert found["target_accuracy"] == 25 and found["not_scored"] == {"taught": 3, "in_source": 3, "no_label": 2}
     assert (found["spot_check"]["images"], found["spot_check"]["accuracy"]) == (2, 50)
-    assert Case([0] * 4, labels=[*"aaab"], in_source=range(4)).metrics()["target_accuracy"] == 75
-    assert Case([0, 0], labels=[*"aa"], given={0: 0, 1: 0}).metrics()["target_accuracy"] is None
+    same = Case(EVEN, labels=named(EVEN), in_source=range(300)).metrics()
+    assert (same["target_accuracy"], same["colour"]) == (None, "amber")
 
 
 @pytest.mark.parametrize(
@@ -76,104 +88,153 @@ def test_an_image_of_another_class_is_right_only_if_answered_unknown(names, unkn
 
 
 @pytest.mark.parametrize(
-    ("settings", "checked", "colour", "step"),
+    ("case", "labels", "colour", "ship", "command"),
     [
-        ({}, {}, "amber", "Open label.html, label the first 50"),
-        ({"decision": SURE}, {}, "green", "Confirm this estimate"),
-        ({"decision": {**SURE, **ALARM}}, {}, "red", "Do not rely"),
-        ({"decision": {"expected_accuracy": 45.0}}, {}, "red", "Do not rely"),
-        ({"decision": SURE}, spot_check(24, 26), "red", "Do not rely"),
-        ({"decision": SURE}, spot_check(43, 7), "amber", "If the low end"),
-        ({"decision": SURE}, spot_check(3), "amber", "These are too few"),
-        ({"decision": ALARM}, spot_check(3), "red", "Do not rely"),
-        ({"decision": ALARM}, spot_check(49, 1), "green", "Use the model"),
-        ({"decision": ALARM, "labels": ["a"] * 100}, {}, "green", "Use the model"),
-        ({"decision": ALARM, "labels": ["a"] * 30 + [None] * 70}, {}, "red", "Do not rely"),
-        ({"labels": [None] * 50 + ["a"] * 50}, spot_check(10, 40), "red", "Do not rely"),
-        ({"labels": ["a"] * 90 + ["b"] * 10, "before": [0] * 90 + [1] * 10}, {}, "amber", "Open label.html"),
+        ({}, checked(3), "amber", "Not yet: too few", CHECK),
+        ({}, checked(20), "green", "Yes, if 83%", SHIP),
+        ({}, checked(18, 2), "amber", "Only if 68%", CHECK),
+        ({}, checked(49, 1), "green", "Yes, if 89%", SHIP),
+        ({}, checked(43, 7), "amber", "Only if 73%", "--max_error=<percent>"),
+        ({}, checked(35) + [-1] * 15, "amber", "Only if 55%", CHECK),
+        ({}, checked(35, 15), "amber", "Not yet: too many", TEACH),
+        ({}, checked(24, 26), "red", "No: most of the checked", TEACH),
+        ({}, checked(10, 40), "red", "No: most answers", TEACH),
+        ({"before": checked(270, 30)}, checked(270, 30), "amber", "Not yet: it is worse than source-only", TEACH),
+        (
+            {"names": (*"abc",), "unknown": None},
+            [*checked(98), 2, 2],
+            "amber",
+            "Not yet: it misses too much of c",
+            TEACH,
+        ),
+        ({"after": [2] * 280 + EVEN[:20]}, [], "red", "No", CHECK),
+        ({"after": [2] * 280 + EVEN[:20]}, [2] * 50, "green", "Yes", SHIP),
     ],
 )
-def test_the_colour_and_the_next_step(settings, checked, colour, step):
-    found = Case([0] * 100, **settings).metrics(checked)
-    assert found["colour"] == colour and found["next_step"].startswith(step)
+def test_the_colour_the_answer_and_the_next_step(case, labels, colour, ship, command):
+    found = Case(**{"after": EVEN, **case}).metrics(labels)
+    assert found["colour"] == colour and found["ship"].startswith(ship) and found["next_command"].endswith(command)
 
 
-def test_a_spot_check_replaces_the_range_and_leaves_the_estimate():
-    case = Case([0] * 100)
-    assert case.metrics()["accuracy_range"] == [65, 85] and case.metrics()["spot_check"] is None
-    found = case.metrics(spot_check(45, 5))
-    assert found["accuracy_range"] == found["spot_check"]["interval"] == pytest.approx([78.19, 96.67], abs=0.01)
-    assert found["measured"] and found["expected_range"] == [65, 85]
+@pytest.mark.parametrize(
+    ("answers", "labels", "colour"),
+    [
+        ([0] * 300, [], "red"),
+        ([0] * 300, [0] * 50, "red"),
+        ([0] * 300, [0] * 199 + [1], "red"),
+        ([1] * 6 + [0] * 294, [1] * 6 + [0] * 94, "green"),
+    ],
+)
+def test_one_class_for_everything_is_red_until_the_rare_one_is_found(answers, labels, colour):
+    found = Case(answers).metrics(labels)
+    assert found["colour"] == colour and bool(found["alarms"]) == (colour == "red")
+
+
+def test_what_shows_without_labels():
+    points = Case([0] * 70 + [1] * 10 + [3] * 20, names=(*"abc",), unknown=3).metrics()["weak_points"]
+    assert ["a for 70%" in points[0], "never answers c" in points[1], "20% of the images unknown" in points[2]] == [
+        True
+    ] * 3
+
+
+def test_the_state_of_a_promise():
+    case, promise = Case(EVEN, confidence=np.random.default_rng(0).uniform(0.6, 1, 300)), (0.1, {})
+    waiting = case.metrics(checked(20), promise=promise)
+    assert waiting["colour"] == "amber" and waiting["next_command"].endswith(CHECK)
+    assert "needs 80 more" in summary.promise(waiting["guarantee"]) and "label 80 more" in waiting["next_step"]
+    kept = case.metrics(checked(100), promise=promise)
+    assert (kept["colour"], kept["guarantee"]["max_error"], kept["guarantee"]["answered"]) == ("green", 10, 100)
+    failed = case.metrics(checked(80, 20), promise=promise)
+    assert failed["colour"] == "amber" and not failed["guarantee"]["kept"] and failed["next_command"].endswith(TEACH)
+
+
+def test_a_student_must_earn_green_itself():
+    def found(answers):
+        return Case(EVEN).metrics(checked(50), about={"student": {"answers": np.array(answers)}})
+
+    assert found(EVEN)["colour"] == "green" and "answers" not in found(EVEN)["student"]
+    assert found(checked(35, 265))["student"]["measured"]["accuracy"] == 70
+    assert found(checked(35, 265))["ship"].startswith("Not yet: the small model")
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 150), st.floats(0, 1), st.floats(0, 1), st.integers(0, 3), st.booleans(), st.integers(0, 999))
+def test_the_parts_of_the_summary_agree(count, accuracy, share, taught, promised, seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(3, count, p=rng.dirichlet([1, 1, 0.3]))
+    answers = np.where(rng.random(count) < accuracy**0.3, truth, rng.integers(3, size=count))
+    before = rng.integers(2, size=count).tolist()
+    case = Case(answers.tolist(), before, given={count - 1 - i: 0 for i in range(taught)}, before_labels=before)
+    found = case.metrics(truth[: round(share * count)], promise=(promised and (0.2, {})) or None)
+    colour, command = found["colour"], found["next_command"]
+    assert (colour == "green") == found["ship"].startswith("Yes") == command.endswith(SHIP)
+    assert (colour == "red") == found["ship"].startswith("No:") and (colour == "red" or not found["alarms"])
+    assert found["measured"] == bool(found["accuracy_range"]) != found["verdict"].startswith("Not measured")
+    assert not found["labels"] or found["labels"]["another_round"] == command.endswith(TEACH)
+    assert not command.endswith(CHECK) or found["to_check"]
+    if colour == "green":
+        assert found["guarantee"]["kept"] if promised else found["accuracy_range"][0] >= 80
+        assert not found["verdict"].startswith("Worse")
 
 
 def test_thresholds_and_the_unknown_share():
     found = Case([0, 0, 1, 2], labels=[*"aba", "unknown"], confidence=[0.92, 0.55, 0.85, 0.99]).metrics()
     rows = {row["confidence"]: row for row in found["thresholds"]}
     assert [row["answered"] for row in rows.values()] == [75, 75, 50, 50, 50, 25, 0] and found["unknown_share"] == 25
-    assert (rows[0.8]["expected_accuracy"], rows[0.8]["measured"]["accuracy"]) == pytest.approx((88.5, 50))
-    assert rows[0.95]["expected_accuracy"] is rows[0.95]["measured"] is None
+    assert rows[0.8]["measured"]["accuracy"] == 50 and rows[0.95]["measured"] is None
 
 
 def test_unknown_images_are_shown_in_groups_that_look_alike():
     case = Case([2] * 8 + [0] * 4)
     case.outcome.seen.target[:8:2] *= -1
-    groups = [
-        sorted(card["name"][0] for card in group["cards"]) for group in case.evidence().exhibits["unknown_groups"]
-    ]
-    assert sorted(map("".join, groups)) == ["0246", "1357"]
+    groups = case.evidence(pictures=True).pictures["unknown"]
+    assert sorted("".join(sorted(card["name"][0] for card in group["cards"])) for group in groups) == ["0246", "1357"]
 
 
-@pytest.mark.parametrize(
-    ("moved", "decision", "earlier", "worth"),
-    [
-        (20, {}, None, True),
-        (1, {}, None, False),
-        (1, ALARM, None, True),
-        (20, {"expected_accuracy": 97.0}, None, False),
-        (20, {}, {"labels": 1, "changed": 19.0, "expected_accuracy": 74.5}, False),
-        (20, {}, {"labels": 1, "changed": 10.0, "expected_accuracy": 74.5}, True),
-    ],
-)
-def test_whether_another_round_is_worth_the_time(moved, decision, earlier, worth):
-    case = Case(some(moved), before_labels=[0] * 100, given={0: 1, 99: 0}, decision=decision)
-    found = case.metrics(rounds=[earlier] if earlier else [])["labels"]
-    assert (found["labels"], found["changed"], found["another_round"]) == (2, moved, worth)
-    assert len(found["rounds"]) == 1 + bool(earlier)
+def test_rounds_add_up_until_they_change_little():
+    def after(labels, moved, earlier):
+        case = Case(EVEN, before_labels=checked(300 - moved, moved), given={299 - i: 0 for i in range(labels)})
+        return case.evidence(checked(30, 20), earlier=earlier)
+
+    first = after(5, 60, None)
+    second = after(10, 63, first)
+    assert [each.figures["labels"]["another_round"] for each in (first, second)] == [True, False]
+    assert [(each["labels"], each["changed"]) for each in second.figures["labels"]["rounds"]] == [(5, 20), (10, 21)]
+    assert (
+        len(after(10, 63, second).figures["labels"]["rounds"]) == 2 and "stopped helping" in second.figures["next_step"]
+    )
 
 
 def test_the_labels_gain_is_measured_without_them():
-    found = Case(some(6, 10), labels=["b"] * 10, before_labels=[0] * 10, given={0: 1, 1: 1}).metrics()["labels"]
-    assert [found["measured"][key] for key in ("images", "before", "after")] == [8, 0, 50]
+    case = Case([1] * 6 + [0] * 4, labels=["b"] * 10, before_labels=[0] * 10, given={0: 1, 1: 1})
+    assert [case.metrics()["labels"]["measured"][key] for key in ("images", "before", "after")] == [8, 0, 50]
 
 
 def test_each_camera_has_a_row_and_a_bad_one_is_named():
-    found = Case([0, 1] * 40, labels=[*"ab" * 30, *"ba" * 10], cameras=["door"] * 40 + ["till"] * 40).metrics()
+    found = Case(EVEN[:80], labels=named(checked(68, 12)), cameras=["door"] * 40 + ["till"] * 40).metrics()
     rows = [(row["name"], row["images"], row["measured"]["accuracy"]) for row in found["cameras"]]
-    assert rows == [("door", 40, 100), ("till", 40, 50)]
-    assert found["weak_camera"] == "till" and "till" in found["next_step"]
-
-
-def test_a_camera_that_is_confidently_misread_is_named_without_labels():
-    case = Case([0, 1, 2, 3] * 40, names=tuple("abcd"), unknown=4, cameras=["door"] * 80 + ["till"] * 80)
-    assert case.metrics()["weak_camera"] is None
-    np.random.default_rng(0).shuffle(case.outcome.seen.target[80:])
-    assert case.metrics()["weak_camera"] == "till"
+    assert rows == [("door", 40, 100), ("till", 40, 70)]
+    assert found["weak_camera"] == "till" and found["ship"].startswith("Not yet: one camera")
 
 
 @pytest.mark.parametrize(
-    ("other", "named"),
+    ("other", "name"),
     [
         ({}, None),
-        ({"expected_accuracy": 70}, "b"),
         ({"unknown_share": 60}, "b"),
-        ({"expected_accuracy": 70, "measured": {"images": 40, "accuracy": 90, "interval": [76, 97]}}, None),
-        ({"measured": {"images": 20, "accuracy": 75, "interval": [51, 91]}}, None),
-        ({"measured": {"images": 8, "accuracy": 0, "interval": [0, 37]}}, "b"),
+        ({"unknown_share": 60, "measured": {"accuracy": 90, "interval": [76, 97]}}, None),
+        ({"measured": {"accuracy": 75, "interval": [51, 91]}}, None),
+        ({"measured": {"accuracy": 0, "interval": [0, 37]}}, "b"),
     ],
 )
-def test_a_camera_is_named_only_on_clear_grounds(other, named):
-    first = {"name": "a", "images": 100, "unknown_share": 2, "expected_accuracy": 90, "measured": None}
-    assert cameras.weakest([first, {**first, "name": "b", **other}]) == named
+def test_a_camera_is_named_only_on_clear_grounds(other, name):
+    first = {"name": "a", "unknown_share": 2, "measured": {"accuracy": 90, "interval": [80, 96]}}
+    assert cameras.weakest([first, {**first, "name": "b", "measured": None, **other}]) == name
+
+
+def test_the_command_on_the_screen_names_the_run():
+    *_, command = summary.lines(Case(EVEN).metrics(), "my runs/it's")
+    assert command.strip() == """python -m da_keras.label --run_dir='my runs/it'"'"'s' --spot_check"""
 
 
 def test_the_tables():
@@ -182,6 +243,7 @@ def test_the_tables():
     assert header == ("path", "label", "confidence", "known")
     first = ("b", "0.800000", "0.900000")
     assert list(rows) == [("0.png", *first), ("1.png", "unknown", "0.600000", "0.400000"), ("copy0", *first)]
+    header, rows = tables.predictions(*case.parts, Review(0.7))
+    assert header[-1] == "review" and [row[-1] for row in rows] == ["0", "1", "0"]
     assert list(tables.comparison(*case.parts)[1])[1] == ("1.png", case.images[1].digest, "unknown", "b")
-    assert list(tables.to_label(case.problem, [1])[1]) == [("1.png", "")]
-    assert list(tables.spot_check(case.problem, [1])[1]) == [(str(case.images[1].path.absolute()), "")]
+    assert list(tables.suspects(case.problem, [(1, 0)])[1]) == [("10001.png", "b", "a")]

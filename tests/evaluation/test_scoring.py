@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics
 
 from da_keras.evaluation import scoring
+from da_keras.evaluation.intervals import Sample
 
 
 def test_scores_of_a_worked_example():
@@ -20,28 +22,35 @@ def test_open_set_scores_of_a_worked_example():
     assert scoring.score(truth[5:], predicted[5:], np.ones(4), unknown=2)["h_score"] is None
 
 
-@pytest.mark.parametrize("right", [0, 1, 37, 50])
-def test_the_accuracys_interval_is_scipys(right):
-    low, high = stats.binomtest(right, 50).proportion_ci()
-    assert scoring.measure(np.arange(50) < right)["interval"] == pytest.approx([100 * low, 100 * high])
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_and_confusions_are_scikit_learns_and_their_intervals_scipys(seed):
+    rng, names = np.random.default_rng(seed), [*"abcde"]
+    truth = rng.integers(4, size=120)
+    answers = np.where(rng.random(120) < 0.6, truth, rng.integers(4, size=120))
+    sample, matrix = Sample.simple(np.arange(120), truth), metrics.confusion_matrix(truth, answers)
+    found = scoring.by_class(sample, answers, names)
+    precision, recall, _, images = metrics.precision_recall_fscore_support(truth, answers)
+    for c, row in enumerate(list(found.values())[:4]):
+        assert (row["precision"], row["recall"], row["images"]) == pytest.approx(
+            (100 * precision[c], 100 * recall[c], images[c])
+        )
+        for key, total in (("recall_interval", matrix[c].sum()), ("precision_interval", matrix[:, c].sum())):
+            assert row[key] == pytest.approx(100 * np.array(stats.binomtest(matrix[c, c], total).proportion_ci()))
+    assert found["e"]["recall"] is found["e"]["precision"] is None and scoring.weakest(found) == names[recall.argmin()]
+    mistakes = scoring.confusions(sample, answers, names)
+    assert [each["images"] for each in mistakes] == sorted(filter(None, matrix[~np.eye(4, dtype=bool)]), reverse=True)
+    assert all(each["images"] == matrix[names.index(each["label"]), names.index(each["answer"])] for each in mistakes)
 
 
-@pytest.mark.parametrize("checked", [10, 50])
-def test_a_spot_checks_interval_covers_any_accuracy(checked):
-    intervals = np.array([scoring.measure(np.arange(checked) < right)["interval"] for right in range(checked + 1)])
-    rng = np.random.default_rng(0)
-    for right in range(601):
-        low, high = intervals[rng.hypergeometric(right, 600 - right, checked, 2000)].T
-        assert np.mean((low <= right / 6) & (right / 6 <= high)) >= 0.93
-
-
-@pytest.mark.parametrize(("won", "lost"), [(0.1, 0.02), (0.05, 0.05), (0.3, 0.1)])
-def test_the_interval_covers_the_true_gain_on_fifty_images(won, lost):
-    cells = np.random.default_rng(0).choice(3, (2000, 50), p=[won, lost, 1 - won - lost])
-    intervals = np.array([scoring.compare(cell != 1, cell != 0)["interval"] for cell in cells])
-    assert 0.93 <= np.mean((intervals[:, 0] <= 100 * (won - lost)) & (100 * (won - lost) <= intervals[:, 1])) <= 0.99
+def test_strata_are_weighed():
+    sample = Sample(
+        np.arange(4), np.array([1, 1, 1, 0]), np.array([9.0, 1, 2, 4]), np.array([True, False, False, True])
+    )
+    found = scoring.by_class(sample, np.array([0, 1, 1, 1]), "ab")["b"]
+    assert (found["recall"], found["precision"]) == pytest.approx((25, 300 / 7))
 
 
 @pytest.mark.parametrize(("won", "lost", "outcome"), [(12, 1, "better"), (1, 12, "worse"), (3, 1, "cannot tell")])
 def test_outcomes(won, lost, outcome):
-    assert scoring.compare(np.arange(50) >= lost, np.arange(50) < 50 - won)["outcome"] == outcome
+    rows = np.arange(50)
+    assert scoring.compare(Sample.simple(rows, np.ones(50)), rows >= lost, rows < 50 - won, "it")["outcome"] == outcome

@@ -1,0 +1,187 @@
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+
+from da_keras.evaluation import galleries, pages, plots, thumbnails
+from da_keras.evaluation.evidence import Evidence
+from da_keras.export import card
+from tests.evaluation.cases import Case, Page, picture
+
+NAMES = (
+    "<script>alert(1)</script>",
+    "=1+1 & 猫 | *a* [b](c)",
+    "Schraubenkopf_mit_Kreuzschlitz_verzinkt_M8x40",
+    *map(str, range(9)),
+)
+EXPORTS = {"onnx": {"path": "model.onnx", "bytes": 371_200_000, "latency_ms": 212.34, "parity": {}}}
+STUDENT = {"name": "resnet18", "agreement": 94.5, "images": 40, "bytes": 11_200_000, "latency_ms": 9.0}
+STUDENT |= {"teacher_bytes": 372_000_000, "teacher_latency_ms": 210.0}
+METADATA = {"class_names": NAMES, "model_id": "0123456789abcdef", "backbone": {"licence": "Apache-2.0"}}
+HOME = "/home/alice/secret project"
+EVEN = [0, 1] * 30
+
+
+def absolute(entry):
+    path = Path(
+        HOME, "camera", "odd" if entry.name[0] in "13" else "even", f"a long name of a camera's frame {entry.name}"
+    )
+    return dataclasses.replace(entry, name=str(path), path=path)
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    """A run with every part that a report can have."""
+    truth = np.arange(130) % 13
+    case = Case(
+        np.where(np.arange(130) % 5, truth, (truth + 1) % 13).tolist(),
+        labels=[(*NAMES, "unknown")[column] for column in truth],
+        names=NAMES,
+        unknown=12,
+        given={0: 1, 1: -2},
+        contradicted={0: 0, 1: 1},
+        before_labels=[0] * 130,
+        cameras=["<b>door"] * 65 + ["till\udcff"] * 65,
+        rename=absolute,
+    )
+    about = {"student": {**STUDENT, "answers": truth}, "source": [f"{HOME}/catalogue"], "backbone": f"{HOME}/net.keras"}
+    findings = [f"Identical files: {case.images[0].name} = {case.problem.source.images[0].name}"]
+    about["target"] = [f"{HOME}/{'x' * 200}/"]
+    return case.evidence(truth[:8], about=about, findings=findings, pictures=True, suspects=[(0, 1)])
+
+
+@pytest.fixture(scope="module")
+def report(evidence, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    evidence.save(folder / "evidence.json")
+    stored = Evidence.load(folder / "evidence.json")
+    assert stored == evidence
+    (folder / "report.html").write_text(pages.report(stored, EXPORTS, ["tflite"]), encoding="utf-8")
+    return folder / "report.html"
+
+
+def test_the_page_is_self_contained_and_names_stay_text(report):
+    found = Page(report.read_text(encoding="utf-8"))
+    assert not {"script", "link", "iframe"} & {tag for tag, _ in found.tags}
+    sources = [attributes["src"] for _, attributes in found.tags if "src" in attributes]
+    assert len(sources) > 30 and all(source.startswith("data:image/") for source in sources)
+    assert all(part in found.text for part in (*NAMES, "<b>door")) and ("a", {"href": "label.html"}) in found.tags
+
+
+def test_nothing_that_is_shared_names_a_folder_of_the_users_machine(report, evidence):
+    for text in (report.read_text(encoding="utf-8"), card.render(evidence, METADATA, EXPORTS)):
+        assert "alice" not in text and "secret" not in text and "catalogue" in text
+    assert "odd/a long name of a camera's frame 1.png" in Page(report.read_text(encoding="utf-8")).text
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "onnx model.onnx 371.2 MB 212.3 ms",
+        "Size 372.0 MB 11.2 MB Latency 210.0 ms 9.0 ms",
+        "what is served from tflite is still an earlier model",
+        "Your 2 labels changed the answer",
+        f"{NAMES[1]} {NAMES[0]} even/a long name of a camera's frame 0.png unknown {NAMES[1]}",
+        f"All 1 are in suspect_labels.csv. {NAMES[0]} {NAMES[1]}",
+        "0 taken for 1 : 2 images",
+        "Group 1:",
+        "H-score",
+        "t-SNE",
+        "0123456789abcdef",
+    ],
+)
+def test_the_page_says(report, part):
+    assert part in Page(report.read_text(encoding="utf-8")).text
+
+
+@pytest.mark.parametrize("answers", [[0], [2, 2, 2], EVEN])
+def test_a_run_without_labels_has_a_report_that_claims_nothing(answers):
+    page = Page(pages.report(Case(answers).evidence(pictures=True), {}))
+    assert "Accuracy: Not measured" in page.text and ("section", {"id": "summary", "class": "amber"}) in page.tags
+    assert not any(word in page.text.lower() for word in ("better", "expected", "measured accuracy", "exports"))
+
+
+@pytest.mark.parametrize(
+    ("exports", "stale", "command"), [(EXPORTS, [], "monitor"), ({}, [], "export"), (EXPORTS, ["tflite"], "export")]
+)
+def test_a_good_model_is_exported_before_it_is_used(exports, stale, command):
+    assert f"python -m da_keras.{command} " in Page(pages.report(Case(EVEN).evidence(EVEN[:50]), exports, stale)).text
+
+
+def test_a_round_of_labels_lays_out_no_plot_again(monkeypatch):
+    first = Case(EVEN).evidence(pictures=True)
+    monkeypatch.setattr(plots, "_t_sne", None)
+    assert (
+        Case(EVEN, given={0: 0}).evidence(pictures=True, earlier=first).pictures["domains"] == first.pictures["domains"]
+    )
+
+
+def test_heat_maps_are_shown(finished_run):
+    cards = Evidence.load(finished_run / "evidence.json").pictures["heat_maps"]
+    page = (finished_run / "report.html").read_text()
+    assert cards and all(each["heat"] in page and each["heat"] != each["image"] for each in cards)
+
+
+@pytest.fixture(scope="module")
+def drift_page(tmp_path_factory):
+    shares = [{"label": name, "before": 0.1, "now": 0.2, "changed": False} for name in NAMES]
+    result = {"written_by": "", "time": "", "drift": True, "summary": "Drift.", "class_shares": shares, "model_id": "a"}
+    cards = [
+        galleries.card(thumbnails.thumbnail(picture(0)), "2027-01-02/line 4/camera_17_frame_000123456.png", NAMES[2])
+    ]
+    (path := tmp_path_factory.mktemp("drift") / "drift.html").write_text(
+        pages.drift(result, cards, "x"), encoding="utf-8"
+    )
+    return path
+
+
+@pytest.mark.parametrize("page", ["report", "drift_page"])
+@pytest.mark.parametrize("size", [(1280, 720), (360, 740)])
+def test_nothing_is_cut_off(page, size, browser, request):
+    browser.show(request.getfixturevalue(page), *size)
+    cut = """return [...document.querySelectorAll("body *:not(svg *)")]
+        .filter(e => e.getBoundingClientRect().right > innerWidth || e.clientWidth && e.scrollWidth > e.clientWidth + 1)
+        .map(e => e.outerHTML.slice(0, 80))"""
+    assert browser.execute_script(cut) == []
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    assert not browser.get_log("browser")
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (360, 740)])
+def test_the_first_screen_has_the_answer_and_the_matrix_has_names(browser, size, tmp_path):
+    case = Case(EVEN, names=("scratch", "dent"))
+    (page := tmp_path / "report.html").write_text(pages.report(case.evidence([*EVEN[:30], *[0] * 20]), {}))
+    browser.show(page, *size)
+    bottom, top, matrix = browser.execute_script(
+        """const top = document.getElementById("summary");
+        return [top.getBoundingClientRect().bottom, top.innerText, document.querySelector(".matrix").innerText]"""
+    )
+    assert bottom <= size[1] and "The weakest class is scratch" in top and "python -m da_keras." in top
+    assert not any(word in top.lower() for word in ("domain", "adapt", "posterior", "fc7", "recall"))
+    assert matrix.split() == ["scratch", "dent", "scratch", "25", "10", "dent", "15"]
+
+
+def test_the_model_card_is_the_hubs_and_names_stay_text(evidence):
+    found = ModelCard(card.render(evidence, METADATA, EXPORTS))
+    assert (found.data.license, found.data.pipeline_tag) == ("apache-2.0", "image-classification")
+    assert found.data.eval_results[0].metric_value == 100 != evidence.figures["accuracy"]
+    page = Page("<body>" + MarkdownIt("commonmark").enable("table").render(found.text))
+    assert not {"script", "a", "em"} & {tag for tag, _ in page.tags}
+    assert f"{NAMES[1]} 9 78% (39 to 98%)" in page.text and "0123456789abcdef" in page.text
+
+
+def test_a_card_without_a_measurement_has_no_result():
+    found = ModelCard(card.render(Case(EVEN).evidence(), METADATA, {}))
+    assert not found.data.eval_results and "Not measured" in found.text
+
+
+def test_the_pages_need_no_tensorflow_and_no_plotting_library():
+    code = (
+        "import sys, da_keras.evaluation.pages; assert not {'tensorflow', 'matplotlib', 'sklearn'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
