@@ -9,9 +9,11 @@ from da_keras.annotation.log import MEASURE, TEACH, Annotation, Log
 from da_keras.annotation.statements import Statement
 from da_keras.data.classes import NEW, Classes
 from da_keras.data.entry import Entry
+from da_keras.data.readers.records import read_lines
 
 TAUGHT, CHECKED, SPOT_CHECK, TO_LABEL = "taught.csv", "checked.csv", "spot_check.csv", "to_label.csv"
 NAMES = (SPOT_CHECK, CHECKED, TAUGHT)
+_COLUMNS = ("path", "label", "sha256", "role")
 
 
 def _last_view(log: Log, name: str) -> int | None:
@@ -85,7 +87,7 @@ def write(
     Args:
         images: the target's, copies included. The label of one that has left it is listed under its last name.
         classes: without those that labels add.
-        keep: copies a table that was edited, before it is replaced. It may hold notes beside the labels.
+        keep: copies a table to which the user has added columns, before it is replaced.
     """
     if log.path is None:
         return
@@ -102,11 +104,9 @@ def write(
         tables[name] = [(names[digest], cell(label), digest, role) for digest, label in log.labels(role).items()]
     for name, rows in tables.items():
         file = log.path.with_name(name)
-        if was_edited := is_read(log, file) and log.entries[_last_view(log, name) or 0].shown is not None:
+        if file.is_file() and not set("".join(read_lines(file)[:1]).strip().split(",")) <= {*_COLUMNS, ""}:
             keep(file)
         if rows or file.exists() or name == SPOT_CHECK:
-            files.write_csv(
-                file, ("path", "label") if name == SPOT_CHECK else ("path", "label", "sha256", "role"), rows
-            )
-            if not is_read(log, file) or was_edited:
+            files.write_csv(file, _COLUMNS[: 2 if name == SPOT_CHECK else None], rows)
+            if not is_read(log, file):
                 log.append([Annotation("view", files.sha256(file), name=name)])

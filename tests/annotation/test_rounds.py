@@ -138,7 +138,7 @@ def test_the_tables_can_be_edited(bench):
         bench.run / "taught.csv",
         lambda row: {**row, "label": "new:jug"} if row["path"] == asked[0] else row["path"] != asked[1] and row,
     )
-    edit(bench.run / "checked.csv", lambda row: row["path"] != drawn[0] and row)
+    edit(bench.run / "checked.csv", lambda row: row["path"] != drawn[0] and {**row, "note": "dim"})
     edit(
         bench.run / "spot_check.csv",
         lambda row: {**row, "label": "pen"} if row["path"].endswith(f"/{drawn[1]}") else row,
@@ -147,7 +147,7 @@ def test_the_tables_can_be_edited(bench):
         assert bench.train().taught == {asked[0]: "jug", asked[2]: "tape"}
         assert bench.checked == {drawn[1]: "pen", **dict.fromkeys(drawn[2:], "mug")}
     assert bench.log.extended(CLASSES, bench.images).names == (*CLASSES.names, "jug")
-    assert sorted(file.name for file in bench.kept) == ["checked.csv", "spot_check.csv", "taught.csv"]
+    assert sorted(file.name for file in bench.kept) == ["checked.csv"]
     (bench.run / "taught.csv").unlink()
     assert len(bench.train().taught) == len(bench.listed("taught.csv")) == 2
 
