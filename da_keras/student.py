@@ -28,16 +28,20 @@ from da_keras.fitted import Outcome
 from da_keras.progress import bar
 from da_keras.training.tower import Tower
 
-_MAX_HELD_OUT = 200
-_MAX_IMAGES = 4000
 _VIEWS = 4
+_AUGMENTATION = {"scales": (0.85, 1.3), "colour": 0.2}
 _TRAINED_SHARE = 1 / 3
 _COMPONENTS = 64
-_RIDGE = 0.3
+_RIDGE = 0.5
+# Turns the ridge regression's estimates of the probabilities into logits.
 _LOGIT_SCALE = 10.0
-_EPOCHS = 3
+_EPOCHS = 2
 _BATCH = 32
 _RATE = 3e-4
+
+# These bound the work.
+_MAX_HELD_OUT = 200
+_MAX_IMAGES = 4000
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,10 @@ _STAGES = {
     96: ((5, 5, 3), (0, 3, 2), (0, 3, 2), (0, 3, 2), (0, 3, 2), (3, 0, 4)),
     128: ((3, 3, 6), (5, 5, 4), (0, 5, 4), (0, 5, 3), (0, 3, 4), (0, 3, 4)),
 }
+# The layers to summarise. A block's expansion says more than its narrow output.
+LAYERS = tuple(
+    f"blocks-{part}-conv-relu" for part in ("1-1", "2-2-pw_exp", "2-5-pw_exp", "3-0-pw_exp", "3-3-pw_exp", "4-0")
+)
 
 
 def _conv(

@@ -157,7 +157,7 @@ PRESETS: dict[str, Preset] = {
         ),
         "Apache-2.0",
         unused=("classifier.", "num_batches_tracked"),
-        layers=("blocks-1-1-conv-relu", "blocks-2-2", "blocks-2-5", "blocks-3-2", "blocks-4-0-conv-relu"),
+        layers=mobilenet_v4.LAYERS,
     ),
     "vgg16": Preset(
         vgg.build,

@@ -1,14 +1,18 @@
-"""The source's labels that are most likely wrong, from out-of-fold predictions in closed form."""
+"""The source's labels that are most likely wrong, from out-of-fold predictions (Northcutt et al., 2021)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from da_keras.data.sampling import sample
 
-_RIDGE = 0.3
+_FOLDS = 5
+# The inverse penalty of each pass. A later one can fit closer, since the doubtful labels weigh less in it.
+_PASSES = (10, 30)
 _COMPONENTS = 256
 _ROWS_AT_ONCE = 2000
 
@@ -20,8 +24,8 @@ class Suspect(NamedTuple):
     suggestion: int
 
 
-def _embed(features: np.ndarray, widths: Sequence[int], seed: int) -> np.ndarray:
-    """Principal components of the standardised layers. The pooled output weighs as much as all the others."""
+def embed(features: np.ndarray, widths: Sequence[int], seed: int = 0) -> np.ndarray:
+    """The standardised layers' principal components, at unit length. The pooled output weighs as much as the rest."""
     some = np.asarray(features[sample(len(features), _ROWS_AT_ONCE, seed)], np.float32)
     weights = np.array([max(len(widths) - 1, 1), *[1] * (len(widths) - 1)])
     mean, deviation = some.mean(axis=0), some.std(axis=0)
@@ -29,24 +33,15 @@ def _embed(features: np.ndarray, widths: Sequence[int], seed: int) -> np.ndarray
     scale = scale.astype(np.float32)
     axes = randomized_svd((some - mean) * scale, min(_COMPONENTS, *some.shape), n_iter=1, random_state=seed)[2]
     starts, basis = range(0, len(features), _ROWS_AT_ONCE), (axes * scale).T
-    return np.concatenate([(features[i : i + _ROWS_AT_ONCE] - mean) @ basis for i in starts])
+    return normalize(np.concatenate([(features[i : i + _ROWS_AT_ONCE] - mean) @ basis for i in starts]))
 
 
-def out_of_fold(x: np.ndarray, y: np.ndarray, weights: np.ndarray, scenes: np.ndarray) -> np.ndarray:
-    """Each row's prediction by the weighted ridge regression of `y` on `x` that leaves its scene out."""
-    gram, moments = (x.T * weights) @ x + _RIDGE * np.eye(x.shape[1]), (x.T * weights) @ y
-    inverse = np.linalg.inv(gram)
-    fitted, leverage = x @ (inverse @ moments), weights * np.einsum("nd,nd->n", x @ inverse, x)
-    predicted = (fitted - leverage[:, None] * y) / (1 - leverage[:, None])
-    order = np.argsort(scenes, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(scenes[order])) + 1):
-        own = x[rows].T * weights[rows]
-        if len(rows) > x.shape[1]:
-            predicted[rows] = x[rows] @ np.linalg.solve(gram - own @ x[rows], moments - own @ y[rows])
-        elif len(rows) > 1:
-            hat = x[rows] @ inverse @ own
-            predicted[rows] = np.linalg.solve(np.eye(len(rows)) - hat, fitted[rows] - hat @ y[rows])
-    return predicted
+def _folds(labels: np.ndarray, scenes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Deals each class's scenes out in turn. A class of one scene stays in every fold, as -1."""
+    first = np.unique(scenes, return_index=True)[1]
+    turns = np.lexsort((rng.random(len(first)), labels[first])).argsort() % _FOLDS
+    folds = turns[scenes]
+    return np.where(np.bincount(np.unique([labels, folds], axis=1)[0])[labels] > 1, folds, -1)
 
 
 def find(
@@ -60,13 +55,18 @@ def find(
     classes, given = np.unique(labels[rows], return_inverse=True)
     if len(classes) < 2:
         return []
-    scenes = np.unique(scenes[rows], return_inverse=True)[1]
-    x = np.pad(_embed(features, widths, seed)[rows].astype(float), ((0, 0), (0, 1)), constant_values=1)
-    y, weights = np.eye(len(classes))[given], 1 / np.bincount(scenes)[scenes]
-    # Every class weighs the same, or all of a rare one would be suspect.
+    x, scenes = embed(features, widths, seed)[rows], np.unique(scenes[rows], return_inverse=True)[1]
+    rng, own, best = np.random.default_rng(seed), np.ones(len(rows)), given.copy()
+    # A scene counts once, and every class the same, or all of a rare one would be suspect.
+    weights = 1 / np.bincount(scenes)[scenes]
     weights *= weights.sum() / len(classes) / np.bincount(given, weights)[given]
-    scores = out_of_fold(x, y, weights, scenes)
-    margins = scores.max(axis=1) - scores[y > 0]
-    comparable = np.bincount(np.unique([given, scenes], axis=1)[0])[given] > 1
-    order = np.argsort(-margins, kind="stable")
-    return [Suspect(int(rows[i]), int(classes[scores[i].argmax()])) for i in order if margins[i] > 0 and comparable[i]]
+    trust = np.ones(len(rows))
+    for strength in _PASSES:
+        folds, trusted = _folds(given, scenes, rng), weights * trust
+        for fold in np.unique(folds[folds >= 0]):
+            out = folds == fold
+            model = LogisticRegression(C=strength, max_iter=1000).fit(x[~out], given[~out], trusted[~out])
+            probabilities = model.predict_proba(x[out])
+            own[out], best[out] = probabilities[np.arange(out.sum()), given[out]], probabilities.argmax(axis=1)
+            trust[out] = own[out] / probabilities.max(axis=1)
+    return [Suspect(int(rows[i]), int(classes[best[i]])) for i in np.argsort(own, kind="stable") if best[i] != given[i]]

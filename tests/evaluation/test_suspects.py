@@ -1,6 +1,4 @@
 import numpy as np
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from da_keras.data.problem import NO_CLASS
 from da_keras.evaluation import suspects
@@ -9,15 +7,6 @@ from tests import helpers
 
 def find(x, labels, scenes=None):
     return suspects.find(x, (16, 8), labels, np.arange(len(x)) if scenes is None else scenes)
-
-
-def test_the_closed_form_equals_refitting_without_each_scene():
-    rng = np.random.default_rng(0)
-    scenes = rng.permutation(np.repeat(np.arange(6), (1, 1, 2, 3, 5, 12)))
-    x, y, weights = rng.normal(size=(24, 6)), rng.normal(size=(24, 3)), rng.uniform(0.5, 2, 24)
-    ridge, folds = Ridge(suspects._RIDGE, fit_intercept=False), LeaveOneGroupOut().split(x, groups=scenes)
-    expected = cross_val_predict(ridge, x, y, cv=folds, params={"sample_weight": weights})
-    np.testing.assert_allclose(suspects.out_of_fold(x, y, weights, scenes), expected, atol=1e-9)
 
 
 def test_planted_labels_are_the_suspects_and_their_true_classes_are_suggested():
@@ -39,3 +28,8 @@ def test_copies_do_not_vouch_for_each_other():
 def test_a_rare_class_is_not_suspect_for_being_rare():
     x, labels = helpers.clusters(0, target_counts=(300, 300, 4, 1))[2:]
     assert find(x, labels) == [] and find(x[:0], labels[:0]) == []
+
+
+def test_a_source_with_one_picture_of_each_class_has_no_suspect():
+    x = helpers.clusters(0)[0]
+    assert find(x[:40], np.arange(40)) == [] and find(np.ones((2, 24)), np.arange(2)) == []
