@@ -5,7 +5,8 @@ from pathlib import Path
 
 from da_keras import files
 from da_keras.annotation import statements
-from da_keras.annotation.log import MEASURE, TEACH, Annotation, Log
+from da_keras.annotation.log import ANSWERS, MEASURE, TEACH, Annotation, Log
+from da_keras.annotation.spot_check import EARLIER_RELEASE
 from da_keras.annotation.statements import Statement
 from da_keras.data.classes import NEW, Classes
 from da_keras.data.entry import Entry
@@ -38,41 +39,36 @@ def passed_over(log: Log, said: Sequence[Statement]) -> set[str]:
 def _shown(log: Log, name: str) -> dict[str, str]:
     """The labels that the table held when it was last written or read."""
     last, role = _last_view(log, name), TEACH if name == TAUGHT else MEASURE
-    answers = {entry.digest: entry for entry in log.entries[: last or 0] if entry.role and entry.kind != "ask"}
-    shown = {digest: entry.label for digest, entry in answers.items() if entry.label and entry.role == role}
-    return shown if last is None or log.entries[last].shown is None else dict(log.entries[last].shown or ())
+    if last is not None and (read := log.entries[last].shown) is not None:
+        return dict(read)
+    before = [e for e in log.entries if e.origin == EARLIER_RELEASE] if last is None else log.entries[:last]
+    answers = {entry.digest: entry for entry in before if entry.kind in ANSWERS}
+    return {digest: entry.label for digest, entry in answers.items() if entry.label and entry.role == role}
 
 
 def _edits(log: Log, name: str, said: Sequence[Statement]) -> Iterator[Annotation]:
-    shown, passed, role = _shown(log, name), passed_over(log, said), None if name == TAUGHT else MEASURE
-    today = log.labels(TEACH) | log.labels(MEASURE)
+    shown, role = _shown(log, name), None if name == TAUGHT else MEASURE
+    today, passed = log.labels(TEACH) | log.labels(MEASURE), passed_over(log, said)
     for row, image, label in said:
+        is_skipped = not label and image.digest not in log.answers and (row.label or image.digest in passed)
         if label and label not in (shown.get(image.digest), today.get(image.digest)):
             yield Annotation("label", image.digest, role, label, image.name, name)
-        elif (
-            not label
-            and name == SPOT_CHECK
-            and image.digest not in log.answers
-            and (row.label or image.digest in passed)
-        ):
+        elif is_skipped and name == SPOT_CHECK:
             yield Annotation("skip", image.digest, role, None, image.name, name)
-    # The spot check lists only the part of its labels that today's sample has.
-    listed = {each.image.digest for each in said} if name == SPOT_CHECK else shown.keys()
-    for digest in sorted((listed & shown.keys() & today.keys()) - {each.image.digest for each in said if each.label}):
-        yield Annotation("withdraw", digest, origin=name)
+    if name != SPOT_CHECK:
+        deleted = (shown.keys() & today.keys()) - {each.image.digest for each in said if each.label}
+        yield from (Annotation("withdraw", digest, origin=name) for digest in sorted(deleted))
 
 
 def take_edits(log: Log, images: Sequence[Entry], classes: Classes, allow_new: bool = False) -> None:
     """Stores the rows that were added, changed or deleted. A table that is gone takes nothing back."""
-    for name in NAMES if log.path else ():
-        file = log.path.with_name(name) if log.path else Path()
+    for file in map(log.path.with_name, NAMES) if log.path else ():
         if file.is_file() and not is_read(log, file):
-            table = statements.read(file, images)
-            said = statements.resolve(
-                table, table.rows, images, log.extended(classes), allow_new, log, name == SPOT_CHECK
-            )
+            table, known, as_asked = statements.read(file, images), log.extended(classes), file.name == SPOT_CHECK
+            said = statements.resolve(table, table.rows, images, known, allow_new, log, as_asked)
             shown = tuple((each.image.digest, each.label) for each in said if each.label)
-            log.append([*_edits(log, name, said), Annotation("view", files.sha256(file), name=name, shown=shown)])
+            view = Annotation("view", files.sha256(file), name=file.name, shown=shown)
+            log.append([*_edits(log, file.name, said), view])
 
 
 def write(

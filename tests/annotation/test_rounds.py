@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from da_keras import UserError, files
-from da_keras.annotation.log import MEASURE, TEACH
+from da_keras.annotation.log import MEASURE, TEACH, Annotation
+from da_keras.annotation.spot_check import EARLIER_RELEASE
 from tests.annotation.bench import CLASSES, Bench
 
 
@@ -258,3 +259,10 @@ def test_no_label_is_lost_or_moves_whatever_happens(tmp_path, seed):
             }
         measuring = np.array([image.digest for image in bench.images])[bench.check.sample.rows]
         assert not any(map(log.has_taught, measuring))
+
+
+def test_an_earlier_releases_table_can_be_edited_before_its_first_round(bench):
+    first, second = bench.images[:2]
+    bench.log.append(Annotation("label", e.digest, TEACH, "mug", e.name, EARLIER_RELEASE) for e in (first, second))
+    bench.write("run/taught.csv", [(first.name, "mug", first.digest)], "path,label,sha256")
+    assert bench.train().taught == {first.name: "mug"}
