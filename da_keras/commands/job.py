@@ -42,7 +42,7 @@ def adapt(source: Any = None, target: Any = None, run_dir: str | Path = "", **se
 def run(command: Command) -> dict[str, Any] | None:
     directory, cluster = RunDirectory(command.config.run_dir), devices.discover()
     # An update's trunk may be in no file yet. Any other mistake is reported before the folder is touched.
-    plan = None if command.parent and command.own_trunk else Plan.of(command.config)
+    plan = None if command.is_update and command.own_trunk else Plan.of(command.config)
     with directory.locked() if cluster.is_chief else contextlib.nullcontext():
         if command.parent and cluster.is_chief:
             inheritance.take(directory, command.parent, command.own_trunk, command.config.seed)
@@ -59,7 +59,7 @@ def _on_own_trunk(config: Config, directory: RunDirectory) -> Plan:
 
 
 def _run(command: Command, plan: Plan, directory: RunDirectory, cluster: devices.Devices) -> None:
-    intake = Intake.read(plan.config, inheritance.classes(directory) if command.parent else None)
+    intake = Intake.read(plan.config, inheritance.classes(directory) if command.is_update else None)
     if cluster.is_chief and not directory.has_work:
         _write_skipped(directory, intake)
     intake.check_losses()
@@ -70,22 +70,20 @@ def _run(command: Command, plan: Plan, directory: RunDirectory, cluster: devices
     before = _check_against_run(directory, record, intake, content)
     cluster.any(False)
     if cluster.is_chief:
-        annotations = _gather_labels(directory, config, intake, before, allow_new=command.parent is not None)
+        annotations = _gather_labels(directory, config, intake, before, allow_new=command.is_update)
         Promise.of(config.max_error, config.recalls, annotations.extended(intake.classes, intake.images))
         _claim(directory, record, intake, content)
     cluster.any(False)
-    if command.own_trunk and not command.parent:
+    if command.own_trunk and not command.is_update:
         plan = _on_own_trunk(plan.config, directory)
     setup = plan.setup(problem, Trainer(cluster, directory.checkpoints, directory.tensorboard))
-    parent, base = inheritance.parent(directory) if command.parent else None, None
+    parent, base = inheritance.parent(directory) if command.is_update else None, None
     if state.holds(directory, content, setup.recipe.finetune):
         log.info("This run is trained already.")
     else:
         base = pipeline.adapt(problem, setup, parent)
     if cluster.is_chief:
         Results(directory, dataclasses.replace(plan, config=config), intake, annotations, parent, base).write()
-        files.remove(directory.checkpoints)
-        inheritance.release_trunk(directory)
 
 
 def _write_skipped(directory: RunDirectory, intake: Intake) -> None:

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from da_keras import files
+from da_keras.annotation.log import Log
 from da_keras.evaluation import pages, summary
 from da_keras.evaluation.evidence import Evidence
 from da_keras.export.folder import published
 from da_keras.progress import log
+from da_keras.store import version
 from da_keras.store.directory import RunDirectory
 
 
@@ -16,22 +18,26 @@ def stale(model: Path, exports: Path) -> list[str]:
     return []
 
 
-def write(version: RunDirectory, exports: Path) -> None:
-    model = version.exported_model
-    text = pages.report(Evidence.load(version.evidence), published(model, exports), stale(model, exports))
-    files.write_text(version.report, text)
+def _command(name: str, run: RunDirectory) -> str:
+    return f"python -m da_keras.{name} --run_dir={shlex.quote(str(run.path))}"
+
+
+def write(run: RunDirectory, exports: Path) -> None:
+    model = run.exported_model
+    text = pages.report(Evidence.load(run.evidence), published(model, exports), stale(model, exports))
+    files.write_text(run.report, text)
 
 
 def refresh(run: RunDirectory, create: bool = False) -> None:
     """Call it after exporting, whatever came of that. A migrated run has no evidence until `train` is repeated."""
     if (create or run.report.exists()) and run.evidence.exists():
         write(run, run.export)
+    made_from = run.ledger.get("version", {}).get("inputs")
+    if made_from and made_from != version.inputs(made_from["content"], Log(run.annotations), run.record()["options"]):
+        log.warning("Stale: the model lacks the latest labels or flags. To add them: %s", _command("train", run))
     if formats := stale(run.exported_model, run.export):
-        log.warning(
-            "Stale: the newest %s export is of an earlier model. To replace it: python -m da_keras.export --run_dir=%s",
-            " and ".join(formats),
-            shlex.quote(str(run.path)),
-        )
+        names, command = " and ".join(formats), _command("export", run)
+        log.warning("Stale: the newest %s export is of an earlier model. To replace it: %s", names, command)
 
 
 def lines(run: RunDirectory, metrics: dict[str, Any]) -> list[str]:

@@ -28,10 +28,10 @@ from da_keras.evaluation.guarantees import Guarantee, Promise
 from da_keras.export.verification import latency_ms
 from da_keras.fitted import Base, Fitted, Outcome, Parent
 from da_keras.progress import log
-from da_keras.store import arrays, state, version
+from da_keras.store import arrays, inheritance, state, version
 from da_keras.store.directory import RunDirectory, write_json
 from da_keras.store.listing import content_id
-from da_keras.store.stored_target import StoredTarget
+from da_keras.store.stored_target import StoredTarget, inherited_digests
 from da_keras.student import distil
 from da_keras.training import devices
 from da_keras.training.trainer import Trainer
@@ -68,12 +68,13 @@ class Results:
         if new_model or not is_whole or differing - (set() if config.report else {"pictures"}):
             with run.transaction() as staged:
                 self._stage(staged, new_model, new_student)
-                changed = {"number": stored.get("number", 0) + 1} if new_model else stored
-                staged.note(version=changed | wanted)
+                staged.note(version=wanted if new_model else stored | wanted)
                 if new_model and stored.get("irreplaceable") and run.model.exists():
                     run.keep(run.model)
             if new_model and stored:
-                log.info("This is version %d of the run's model.", changed["number"])
+                log.info("The run has a new version, with the model_id %s.", run.metrics()["model_id"])
+        files.remove(run.checkpoints)
+        inheritance.release_trunk(run)
         self._locate(run)
         self._ask()
         images, exported = self.problem.target.images, self.student if config.student else self.classifier
@@ -96,24 +97,22 @@ class Results:
     def _promise(self) -> Promise:
         return Promise.of(self.plan.config.max_error, self.plan.config.recalls, self.problem.classes)
 
-    def _asking(self, scenes: np.ndarray) -> Asking:
-        problem, run = self.problem, self.directory
-        learnt = {image.digest for image in problem.source.images}
-        learnt.update(arrays.load(run.inherited)["digests"].tolist() if self.parent else ())
-        rows = np.flatnonzero([image.digest in learnt for image in problem.target.images])
-        return Asking(self.annotations, problem.target.images, scenes, problem.classes, self.plan.config.seed, rows)
-
-    def _base(self, staged: RunDirectory) -> tuple[Base, list[suspects.Suspect]]:
-        """Stages the state, unless it is stored in full."""
-        run, problem = self.directory, self.intake.problem()
+    def _base(self, staged: RunDirectory) -> tuple[Base, dict[str, Any]]:
+        """Also returns the `suspects` and the `learnt` rows. Stages the state, unless it is stored in full."""
+        run, problem, seed = self.directory, self.intake.problem(), self.plan.config.seed
         base = self.adapted or state.load(run, problem, self._setup, self.parent)
         if not self.adapted and run.posterior.exists():
-            return base, [suspects.Suspect(*pair) for pair in arrays.load(run.state)["suspects"]]
-        found, seen = [], base.seen
+            return base, arrays.load(run.state)
+        seen, images, doubted = base.seen, self._setup.arrays(problem, self.parent), []
         if problem.sources:
-            scenes = self._setup.arrays(problem).scenes("source", seen.source, base.tower)
-            found = suspects.find(seen.source, seen.widths, seen.labels, scenes, self.plan.config.seed)
-        state.save(staged, base, content_id(self.intake.hashes()), found)
+            scenes = images.scenes("source", seen.source, base.tower)
+            doubted = suspects.find(seen.source, seen.widths, seen.labels, scenes, seed)
+        digests = {image.digest for image in problem.source.images} | inherited_digests(run)
+        learnt = np.array([image.digest in digests for image in problem.target.images])
+        if (labelled := seen.labels >= 0).any():  # A parent's examples of `unknown` are mostly its own guesses.
+            learnt |= images.copies(dataclasses.replace(seen, source=seen.source[labelled]), base.tower)
+        found = {"suspects": doubted, "learnt": np.flatnonzero(learnt)}
+        state.save(staged, base, {"content": content_id(self.intake.hashes()), **found})
         return base, found
 
     def _fit(self, base: Base, asking: Asking, new_model: bool) -> Fitted:
@@ -128,10 +127,11 @@ class Results:
 
     def _stage(self, staged: RunDirectory, new_model: bool, new_student: bool) -> None:
         run, config, problem = self.directory, self.plan.config, self.problem
-        base, doubted = self._base(staged)
-        asking = self._asking(base.seen.scenes)
+        (base, found), images = self._base(staged), problem.target.images
+        doubted = [suspects.Suspect(*pair) for pair in found["suspects"]]
+        asking = Asking(self.annotations, images, base.seen.scenes, problem.classes, config.seed, found["learnt"])
         fitted = self._fit(base, asking, new_model)
-        outcome, images = fitted.outcome, problem.target.images
+        outcome = fitted.outcome
         check, guarantee = asking.check(self._promise, outcome.probabilities)
         if new_model:
             review, rounded = guarantee and guarantee.review, self.plan.reader.is_rounded
@@ -166,7 +166,7 @@ class Results:
         )
         evidence.save(staged.evidence)
         write_json(staged.metrics_file, {**evidence.metrics(), "data_hashes": self.intake.hashes()})
-        self._write_answers(staged, outcome, truth, guarantee, asking.learnt)
+        self._write_answers(staged, outcome, truth, guarantee)
         if problem.sources:
             staged.write_table(staged.suspects, *tables.suspects(problem, doubted))
         if self.annotations.answers:
@@ -180,19 +180,13 @@ class Results:
         return self.classifier
 
     def _write_answers(
-        self,
-        staged: RunDirectory,
-        outcome: Outcome,
-        truth: Mapping[str, Collection],
-        guarantee: Guarantee | None,
-        learnt: Any,
+        self, staged: RunDirectory, outcome: Outcome, truth: Mapping[str, Collection], guarantee: Guarantee | None
     ) -> None:
         problem, seen, review = self.problem, outcome.seen, guarantee and guarantee.review
         staged.write_table(staged.predictions, *tables.predictions(outcome, problem, truth, review))
         staged.write_table(staged.comparison, *tables.comparison(outcome, problem, truth))
         answers = {
             "digests": np.array([image.digest for image in problem.target.images], str),
-            "learnt": learnt,
             "given": problem.target.labels,
             "probabilities": outcome.probabilities,
             "temperature": float(outcome.temperature),
@@ -242,9 +236,8 @@ class Results:
             self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows], run.keep
         )
         if not (run.to_label.exists() and run.label_page.exists() and run.ledger.get("skipped") == skipped):
-            rows = asking.to_teach(
-                Posterior.load(run.posterior).condition(target.given, len(target.classes.names)), check
-            )
+            posterior = Posterior.load(run.posterior).condition(target.given, len(target.classes.names))
+            rows = asking.to_teach(posterior, check)
             run.write_table(run.to_label, *tables.to_label(self.problem, rows))
             labelling.write_page(run)
             run.note(skipped=skipped)

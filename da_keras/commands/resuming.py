@@ -1,7 +1,8 @@
 """What a run remembers of its command, and whether today's command is the same."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,42 +19,45 @@ _OF_THE_TRUNK = ("backbone", "image_size", "whole_frame", "inner_layers")
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """Attributes:
-    given: the names of the settings that the user chose.
-    parent: the finished run that `--source` names, if it names one.
-    own_trunk: whether the run's trunk is that of a stored model, and cannot be had by the backbone's name.
+    """The flags of `train`, with what the run remembers.
+
+    Attributes:
+        given: the names of the settings that the user chose.
+        updates: the id of the run that `--source` names, if it names one. It is empty if that is not known.
+        parent: that run, if it is still there.
+        own_trunk: whether the run's trunk is that of a stored model, and cannot be had by the backbone's name.
     """
 
     config: Config
     given: Collection[str]
+    updates: str | None
     parent: RunDirectory | None
     own_trunk: bool
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> "Command":
-        """Fills in what the run remembers: its defaults, and without `--target` its whole last command."""
-        run_dir = Config(**flags).run_dir
-        run = RunDirectory(run_dir)
+        run = RunDirectory(run_dir := Config(**flags).run_dir)
         resumes = run_dir and (run.has_work if "target" in flags else run.is_claimed)
-        record = RunDirectory.read(run_dir).record() if resumes else None
-        remembered = {}
-        if record:
-            # A run keeps the defaults that it was started with, whatever those of a later release are.
-            remembered = {name: value for name, value in record["settings"].items() if name not in record["given"]}
-            remembered |= {name: record["options"][name] for name in _LASTING}
-            if "target" not in flags:
-                replaced = {"source", "classes"} if {"source", "classes"} & set(flags) else set()
-                stored = record["settings"] | record["options"]
-                remembered = {name: value for name, value in stored.items() if name not in replaced}
-        config = Config(**{**remembered, **flags})
-        config.check_paths()
-        run.refuse_foreign()
-        own_trunk = bool(record and record["own_trunk"])
-        if parent := _parent(config):
+        run = RunDirectory.read(run_dir) if resumes else run
+        record = run.record() if resumes else {"start": {}, "own_trunk": False}
+        config = Config(**{**(_remembered(run, flags) if resumes else {}), **flags})
+        parent, updates, own_trunk = _parent(config), None, record["own_trunk"]
+        if parent:
             theirs = parent.record()
-            own_trunk = own_trunk if record else not _has_published_trunk(theirs)
+            updates, own_trunk = theirs["id"], own_trunk if resumes else not _has_published_trunk(theirs)
             config = dataclasses.replace(config, **_of_the_trunk(theirs["settings"], flags, parent.path))
-        return cls(config, tuple(flags), parent, own_trunk)
+        elif "parent" in record["start"] and run.inherited.exists() and _is_gone(config.source):
+            updates = record["start"]["parent"]
+        if updates is not None and not parent:
+            dataclasses.replace(config, source=()).check_paths(("target", "run_dir"))
+        else:
+            config.check_paths()
+        run.refuse_foreign()
+        return cls(config, tuple(flags), updates, parent, own_trunk)
+
+    @property
+    def is_update(self) -> bool:
+        return self.updates is not None
 
     def record(self, config: Config, weights: str, classes: Collection[str], content: str) -> dict[str, Any]:
         """The content of `run.json`, for these resolved settings and the id of the images."""
@@ -62,7 +66,7 @@ class Command:
         start = {"classes": files.fingerprint(list(classes))} if config.classes else {}
         return {
             "id": files.fingerprint([settings, content]),
-            "start": {"parent": self.parent.record()["id"]} if self.parent else start,
+            "start": {"parent": self.updates} if self.is_update else start,
             "settings": settings,
             "given": [name for name in settings if name in self.given],
             "options": {name: value for name, value in options.items() if name not in ("run_dir", "labels")}
@@ -70,6 +74,29 @@ class Command:
             "weights": weights,
             "own_trunk": self.own_trunk,
         }
+
+
+def _remembered(run: RunDirectory, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A run keeps the defaults that it was started with. Without `--target`, it repeats its whole last command."""
+    record = run.record()
+    if "target" in flags:
+        defaults = {name: value for name, value in record["settings"].items() if name not in record["given"]}
+        return defaults | {name: record["options"][name] for name in _LASTING}
+
+    def followed(spec: str) -> str:
+        places = run.places_of(Path(spec)) if os.path.isabs(spec) else ()
+        is_run = "parent" in record["start"] and spec in stored["source"]
+        found = (path for path in places if (RunDirectory(path).is_claimed if is_run else path.exists()))
+        return next((str(path) for path in found if path.name == Path(spec).name), spec)
+
+    stored = record["settings"] | record["options"]
+    stored |= {name: [followed(spec) for spec in stored[name]] for name in ("source", "target")}
+    stored |= {name: followed(stored.get(name, "")) for name in ("classes", "weights", "backbone")}
+    return stored | ({"source": (), "classes": ""} if {"source", "classes"} & set(flags) else {})
+
+
+def _is_gone(source: Sequence[str]) -> bool:
+    return len(source) == 1 and not os.path.exists(source[0])
 
 
 def _parent(config: Config) -> RunDirectory | None:
@@ -116,7 +143,7 @@ def refuse_another_run(run: RunDirectory, new: Mapping[str, Any]) -> None:
     if old["start"].keys() != new["start"].keys():
         starts = {"parent": "another run", "classes": "class names"}
         differences.append(f"it started from {starts.get(next(iter(old['start']), ''), 'labelled images')}")
-    elif any(was not in (None, new["start"][name]) for name, was in old["start"].items()):
+    elif any(was not in ("", new["start"][name]) for name, was in old["start"].items()):
         differences.append("it updates another run" if is_update else "the classes differ")
     if differences:
         raise UserError(f"{run.path} holds another run: {'; '.join(differences)}. Choose another --run_dir.")

@@ -118,6 +118,12 @@ class RunDirectory:
     def exported_model(self) -> Path:
         return self.student if self.student.exists() else self.model
 
+    def places_of(self, path: Path) -> Iterator[Path]:
+        """A path that the run has stored, and then where that may be if it was moved together with the run."""
+        here, ends = self.path.absolute(), [Path(*path.parts[i:]) for i in range(1, len(path.parts) + 1)]
+        yield path
+        yield from (above / end for end in ends for above in (here, *here.parents))
+
     def record(self) -> dict[str, Any]:
         if not self.is_claimed:
             raise UserError(f"{self.path} is not a run directory: it has no {self.record_file.name}.")

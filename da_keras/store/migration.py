@@ -82,7 +82,7 @@ def _migrate(old: RunDirectory, new: RunDirectory) -> None:
         is_current = old.is_finished and old.ledger.get("answers", "") == had
         made_from = version.inputs(content, log, record["options"]) if is_current else None
         student = record["options"]["student"]
-        ledger["version"] = {"number": 1, "inputs": made_from, "student": student, "irreplaceable": True}
+        ledger["version"] = {"inputs": made_from, "student": student, "irreplaceable": True}
         if "parent" in record["start"] and seen:
             _inherited(new, state, classes, stored["data"]["source"]["models"])
     if state or old.state.exists():
@@ -120,7 +120,7 @@ def _record(old: RunDirectory, stored: dict[str, Any]) -> dict[str, Any]:
     is_update = "models" in source
     return {
         "id": files.fingerprint([settings, stored["data"]]),
-        "start": {"parent": None} if is_update else {name: source[name] for name in {"classes"} & set(source)},
+        "start": {"parent": ""} if is_update else {name: source[name] for name in {"classes"} & set(source)},
         "settings": {**settings, "inner_layers": False},
         "given": stored["given"],
         "options": options,
@@ -207,7 +207,6 @@ def _answers(old: RunDirectory, rows: _Rows, images: Sequence[Entry], log: Log) 
     return classes, {
         "digests": np.array([entry.digest for entry in images], str),
         "probabilities": np.where(np.isnan(probabilities), rest[:, None], probabilities).astype(np.float32),
-        "learnt": np.zeros(0, int),
         "given": log.indices(TEACH, images, classes),
         "baseline": np.eye(len(names), dtype=np.float32)[before],
         "baseline_name": metrics.get("baseline", "source_only"),
@@ -258,7 +257,7 @@ def _state(
 
 def _one_layer(target: np.ndarray, count: int) -> dict[str, Any]:
     """Near copies were not grouped."""
-    return {"target": target, "scenes": np.arange(count), "widths": [target.shape[1]]}
+    return {"target": target, "scenes": np.arange(count), "learnt": np.zeros(0, int), "widths": [target.shape[1]]}
 
 
 def _state_without_features(old: RunDirectory, answers: Mapping[str, Any], classes: int) -> dict[str, Any]:
@@ -268,6 +267,7 @@ def _state_without_features(old: RunDirectory, answers: Mapping[str, Any], class
     return {
         **_one_layer(nothing, count),
         "source": nothing,
+        "source_labels": np.zeros(0, np.int32),
         "target_domains": np.zeros(count, int),
         "baseline": answers["baseline"][:, :classes],
         "baseline_name": answers["baseline_name"],

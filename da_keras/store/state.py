@@ -1,7 +1,7 @@
 """`state/`: all that is learnt without a label of the target, from which each round of labels starts."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +36,12 @@ def observations(values: Mapping[str, Any]) -> Observations:
     return Observations(widths=tuple(values["widths"]), **{field: values[name] for name, field in _OBSERVED.items()})
 
 
-def save(run: RunDirectory, base: Base, content: str, suspects: Sequence[tuple[int, int]]) -> None:
-    """`content` is the id of the images. A fine-tuned trunk is stored only once, in `model.keras`."""
+def save(run: RunDirectory, base: Base, others: Mapping[str, Any]) -> None:
+    """`others` has `content`, the id of the images. A fine-tuned trunk is stored only once, in `model.keras`."""
     values = {name: getattr(base.seen, field) for name, field in _OBSERVED.items()}
     losses = {stage: {name: steps.tolist() for name, steps in terms.items()} for stage, terms in base.histories.items()}
-    about = {"content": content, "adapted": base.tower.adapted, "baseline_name": base.baseline_name, "losses": losses}
-    arrays.save(
-        run.state, {**values, **about, "widths": base.seen.widths, "baseline": base.baseline, "suspects": suspects}
-    )
+    about = {"adapted": base.tower.adapted, "baseline_name": base.baseline_name, "losses": losses}
+    arrays.save(run.state, {**values, **about, **others, "widths": base.seen.widths, "baseline": base.baseline})
     base.posterior.save(run.posterior)
     base.tower.head.save(run.head)
 

@@ -24,6 +24,11 @@ from da_keras.store.listing import Listing
 _MOST_LEVELS = 3
 
 
+def inherited_digests(run: RunDirectory) -> set[str]:
+    """Those of the images whose labels taught any run that this is an update of."""
+    return set(arrays.load(run.inherited)["digests"].tolist()) if run.inherited.exists() else set()
+
+
 class StoredTarget:
     """Its arrays have a row for each distinct target image, as the posterior's have."""
 
@@ -131,21 +136,19 @@ class StoredTarget:
     @functools.cached_property
     def has_taught(self) -> np.ndarray:
         """Whether each row is of a scene whose label the model has learnt, here or elsewhere."""
-        rows = np.append(np.flatnonzero(self.given != NO_LABEL), self._answers["learnt"]).astype(int)
+        rows = np.append(np.flatnonzero(self.given != NO_LABEL), self._state["learnt"]).astype(int)
         return np.isin(self.scenes, self.scenes[rows])
 
     @functools.cached_property
     def learnt(self) -> tuple[set[str], np.ndarray]:
         """The digests, and the features, of the images whose labels taught the model or any that it is an update of."""
-        digests = {*(entry.digest for entry in self._listing.source), *self.taught}
-        if self.run.inherited.exists():
-            digests.update(arrays.load(self.run.inherited)["digests"].tolist())
+        digests = {entry.digest for entry in self._listing.source} | self.taught | inherited_digests(self.run)
         taught = self.features[(self.given != NO_LABEL)[: len(self.features)]]
-        return digests, np.concatenate([self._state["source"], taught])
+        return digests, np.concatenate([self._state["source"][self._state["source_labels"] >= 0], taught])
 
     def asking(self, log: Log) -> Asking:
         classes, seed = log.extended(self.classes, self.images), self.run.record()["settings"]["seed"]
-        return Asking(log, self.images, self.scenes, classes, seed, self._answers["learnt"])
+        return Asking(log, self.images, self.scenes, classes, seed, self._state["learnt"])
 
     @property
     def promise(self) -> Promise:
@@ -154,11 +157,9 @@ class StoredTarget:
 
     def locate(self, entry: Entry) -> Entry | None:
         """The entry with the path at which its very bytes are now: the same, or one that moved with the run."""
-        folder, here = entry.path.parent, self.run.path.absolute()
+        folder = entry.path.parent
         if folder not in self._homes:
-            ends = [Path(*folder.parts[i:]) for i in range(1, len(folder.parts) + 1)]
-            moved = (above / end for above in (here, *here.parents) for end in ends)
-            self._homes[folder] = list(filter(os.path.isdir, (folder, *moved)))
+            self._homes[folder] = list(filter(os.path.isdir, self.run.places_of(folder)))
         for path in (home / entry.path.name for home in self._homes[folder]):
             if os.path.isfile(path) and os.access(path, os.R_OK) and files.sha256(path) == entry.digest:
                 return dataclasses.replace(entry, path=path)

@@ -71,7 +71,10 @@ def test_added_and_removed_images_make_a_new_version_with_the_same_labels(root, 
     with caplog.at_level("INFO", "da_keras"):
         after = adapt(root)
     assert "source's images have changed: 1 added." in caplog.text
-    assert "target's images have changed: 1 added, 1 removed." in caplog.text and "version 3" in caplog.text
+    assert (
+        "target's images have changed: 1 added, 1 removed." in caplog.text
+        and f"new version, with the model_id {after['model_id']}" in caplog.text
+    )
     assert [entry.name for entry in extracted if entry.content is None] == ["b/new.png", "a/new.png"]
     assert after["model_id"] != before["model_id"] and labels_of(root) == labels
     assert "a/new.png" in predictions(root / "run") and after["not_scored"]["taught"] == 5
@@ -112,6 +115,14 @@ def test_a_wrong_folder_is_refused_with_the_way_to_update(root):
     with pytest.raises(UserError, match="--source has none of the 12 images"):
         da_keras.adapt(other, None, root / "run")
     assert helpers.snapshot(root / "run") == before
+
+
+def test_a_run_that_moved_with_its_images_needs_no_other_flag(labelled, tmp_path, monkeypatch):
+    first = shutil.copytree(labelled, tmp_path / "first")
+    before = adapt(first)
+    monkeypatch.chdir(root := first.rename(tmp_path / "second"))
+    assert da_keras.adapt(run_dir="run") == before
+    assert f"--target={root / 'target'}\n" in (root / "run/flags.cfg").read_text()
 
 
 class Killed(BaseException):

@@ -16,7 +16,7 @@ def test_class_names_alone(tmp_path, monkeypatch):
     def embed(backbone, names):
         """A text tower that knows three colours."""
         pictures = np.broadcast_to(50 + 150 * np.eye(3, dtype="f")[:, None, None], (3, 16, 16, 3))
-        features = backbone.frozen_trunk(pictures).numpy()
+        features = backbone.frozen_trunk(pictures).numpy()[:, : backbone.widths[0]]
         return features / np.linalg.norm(features, axis=1, keepdims=True)
 
     target = draw_domain(tmp_path / "target", 0, ("blue", "green", "red"), count=10)
@@ -85,6 +85,9 @@ def test_an_update_keeps_its_parents_unknown_and_outlives_its_next_round(tmp_pat
     fill_in(new / "to_label.csv", tmp_path / "labels.csv", 4)
     shutil.copy(next(target.glob("a/*")), later / "a/added.png")
     assert da_keras.adapt(run_dir=new, labels=tmp_path / "labels.csv")["not_scored"]["taught"] == 4
+    shutil.rmtree(old)
+    fill_in(new / "to_label.csv", tmp_path / "labels.csv", 1)
+    assert da_keras.adapt(run_dir=new, labels=tmp_path / "labels.csv")["not_scored"]["taught"] == 5
     with pytest.raises(UserError, match="it started from another run"):
         da_keras.adapt(source, None, new)
 
