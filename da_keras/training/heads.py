@@ -70,7 +70,7 @@ def zero_shot(names: np.ndarray) -> keras.Model:
     return keras.Model(features, {"fc7": directions, "fc8": logits}, name="head")
 
 
-def on_embedding(points: np.ndarray, classes: int, seed: int) -> keras.Model:
+def on_embedding(points: np.ndarray, classes: int) -> keras.Model:
     """An untrained head for embedded rows like `points`."""
     z = keras.Input(points.shape[1:])
     x = layers.Rescaling(float(np.square(points).mean() or 1) ** -0.5)(z)

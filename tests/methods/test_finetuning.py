@@ -49,7 +49,7 @@ def test_auto_teaches_the_whole_tower_the_posterior():
     task, _ = tasks(steps=60, learning_rate=1e-3, warm_start=False)
     # No source image suggests these labels, so the tower can have them from the posterior alone.
     taught = (task.inputs.labels[::-1] + 1) % 3
-    posterior = types.SimpleNamespace(probabilities=np.eye(4)[taught])
+    posterior = types.SimpleNamespace(probabilities=np.eye(4)[taught], given=np.full(48, -1))
     tower = METHODS["auto"].run(dataclasses.replace(task, posterior=posterior))
     for images, labels in ((task.inputs.source, task.inputs.labels), (task.inputs.target, taught)):
         logits = tower.outputs(tower.features(images, "images", task.learner.backbone.cache))
