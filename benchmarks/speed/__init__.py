@@ -1,1 +1,1 @@
-"""Our speed beside PyTorch's."""
+"""Our time and memory, beside PyTorch's, OpenVINO's and onnxruntime's."""

@@ -1,76 +1,79 @@
-"""Times us and plain PyTorch in turn on the same work, on the CPU. It needs the `torch` extra and an idle machine.
+"""Times feature extraction, every command and the estimator on the CPU, beside the peers. It needs an idle machine.
 
-python -m benchmarks.speed --data_dir=data/
+python -m benchmarks.speed --data_dir=data/ --peer_python=peers/bin/python
 """
 
-import json
 import os
-import statistics
-import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import flags
 
+from benchmarks.speed import commands, extraction
+from benchmarks.speed.timing import call
 from da_keras.commands import cli
+from da_keras.data.places import default_cache
 
-_WORKS = ("siglip2_base", "resnet50", "dinov2_small", "alexnet_step", "cold_run")
-
-
-def _call(side: str, work: str, **arguments: Any) -> dict[str, float]:
-    """The side's own figures. If it gives no `seconds`, they are those of its whole process."""
-    python = flags.FLAGS.peer_python if side == "peer" else sys.executable
-    command = [python, "-m", f"benchmarks.speed.{side}", work, json.dumps(arguments)]
-    start = time.perf_counter()
-    output = subprocess.check_output(command, text=True, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
-    return {"seconds": time.perf_counter() - start, **json.loads(output.splitlines()[-1])}
+_TABLES = ("features", "commands", "cold", "scale", "step")
 
 
-def _plan(name: str, office: Path, images: int) -> tuple[str, str, dict[str, Any]]:
-    """A row's title, the function that both sides have for it, and its arguments."""
-    source, target = office / "amazon/images", office / "webcam/images"
-    if name == "cold_run":
-        return "Cold Amazon→Webcam, `resnet50`", name, {"source": str(source), "target": str(target)}
-    if name == "alexnet_step":
-        return "AlexNet's step, 128 + 128 images", name, {"batch_size": 128}
-    paths = sorted(str(path) for folder in (source, target) for path in folder.rglob("*.jpg"))
-    sample = np.random.default_rng(0).permutation(paths)[:images].tolist()
-    return f"{len(sample)} files to features, `{name}`", "features", {"backbone": name, "paths": sample}
+def _cold(source: Path, target: Path, peer_rate: float, work: Path, backbone: str) -> None:
+    """The peer's time is worked out from its rate, which leaves out its start."""
+    places = {"source": source, "target": target, "run_dir": work / "run", "cache_dir": work / "cache"}
+    ours, count = (
+        commands.command("train", export="", backbone=backbone, **places),
+        len(commands.images(source, target)),
+    )
+    print(f"A cold Amazon→Webcam run without exports takes {ours.seconds:.0f} seconds and {ours.gigabytes:.1f} GB.")
+    peer = count / peer_rate
+    print(f"{extraction.OPENVINO}, needs {peer:.0f} for the features alone: {peer / ours.seconds:.2f} times as long.")
+
+
+def _step(peer_python: str) -> None:
+    print("| AlexNet's step, 128 + 128 images, all losses | Seconds | Peak memory, GB |\n| --- | ---: | ---: |")
+    sides = {"Ours": (sys.executable, "ours", {}), "PyTorch, tuned": (peer_python, "peer", {"tuned": True})}
+    for name, (python, side, more) in sides.items():
+        usage = call(python, side, "alexnet_step", batch_size=128, **more)
+        print(f"| {name} | {usage.seconds:.1f} | {usage.gigabytes:.1f} |", flush=True)
 
 
 def main() -> None:
     values = flags.FLAGS
-    office = Path(values.data_dir, "office31")
+    office, small = Path(values.data_dir, "office31"), [Path(values.data_dir, name) for name in values.pair]
     cli.require_paths(data_dir=str(office))
-    peak = _call("peer", "peak", tuned=True)
-    print(f"PyTorch's tuned matrix products reach {peak['gflops']:.0f} GFLOPS, in {peak['bits']} bits.\n")
-    print("| Work | Ours, s | PyTorch tuned, s | PyTorch float32, s | Our speed over each |")
-    print("| --- | ---: | ---: | ---: | ---: |")
-    notes = []
-    if peak["bits"] == 32:
-        notes.append("\nThis processor has no bfloat16. Tuned extraction emulates it; the other rows use float32.")
-    for name in values.works:
-        title, work, arguments = _plan(name, office, values.images)
-        peer: dict[str, bool] = {"emulate": True} if work == "features" else {}
-        sides = [("ours", {}), ("peer", {"tuned": False, **peer}), ("peer", {"tuned": True, **peer})]
-        rounds = [[_call(side, work, **arguments, **more) for side, more in sides] for _ in range(values.rounds)]
-        ours, plain, tuned = (statistics.median(r["seconds"] for r in side) for side in zip(*rounds, strict=True))
-        print(
-            f"| {title} | {ours:.1f} | {tuned:.1f} | {plain:.1f} | {tuned / ours:.2f}, {plain / ours:.2f} |", flush=True
-        )
-        if work == "alexnet_step":
-            terms, batch = (statistics.median(r[0][part] for r in rounds) / ours for part in ("terms", "input"))
-            notes.append(f"\nOf our AlexNet step, the terms take {terms:.1%} and making a batch {batch:.1%}.")
-    print(*notes)
+    os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    large = office / "amazon/images", office / "webcam/images"
+    paths = np.random.default_rng(0).permutation(list(map(str, commands.images(*large)))).tolist()
+    rates: dict[str, float] = {}
+    for table in [
+        name for name in _TABLES if name in values.tables or (name == "features" and "cold" in values.tables)
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            work, models = Path(folder), default_cache() / "peers" / values.backbone
+            if table == "features":
+                extraction.prepare(values.backbone, paths, models, values.peer_python)
+                sample = paths[: values.images]
+                rates = extraction.table(values.backbone, sample, values.rounds, models, values.peer_python, work)
+            elif table == "commands":
+                commands.table([(small[0], small[1])], work, backbone=values.backbone)
+            elif table == "cold":
+                _cold(*large, rates[extraction.OPENVINO], work, values.backbone)
+            elif table == "scale":
+                commands.table(commands.crops(office, work), work, backbone="small_cnn", finetune=False)
+            else:
+                _step(values.peer_python)
+        print(flush=True)
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("data_dir", "", "A folder with office31/.")
-    flags.DEFINE_multi_enum("works", list(_WORKS), list(_WORKS), "What to time.")
-    flags.DEFINE_integer("images", 256, "Files to extract features from.", lower_bound=1)
-    flags.DEFINE_integer("rounds", 3, "Turns of each side, of which the median counts.", lower_bound=1)
-    flags.DEFINE_string("peer_python", sys.executable, "The Python that has PyTorch and transformers.")
+    flags.DEFINE_string("data_dir", "", "A folder with office31/ and the --pair.")
+    flags.DEFINE_multi_enum("tables", list(_TABLES[:2]), list(_TABLES), "What to time. Repeatable.")
+    flags.DEFINE_enum("backbone", "siglip2_base", ["siglip2_base", "dinov2_small", "resnet50"], "The peers have these.")
+    _PAIR = "rock_paper_scissors/green_table,rock_paper_scissors/phone"
+    flags.DEFINE_list("pair", _PAIR, "The source and target of the commands' table, both in class folders.")
+    flags.DEFINE_integer("images", 32, "Files to extract features from.", lower_bound=1)
+    flags.DEFINE_integer("rounds", 1, "Turns of each side at that, of which the median counts.", lower_bound=1)
+    flags.DEFINE_string("peer_python", sys.executable, "The Python that has PyTorch, transformers, OpenVINO and NNCF.")
     cli.run(main)

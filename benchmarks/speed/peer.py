@@ -1,56 +1,44 @@
 """The same work in PyTorch and transformers. But for SigLIP's, its weights are random, which costs the same."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.speed.timing import CLASSES, WARM_UP, answer, seconds
+from benchmarks.speed.timing import CLASSES, WARM_UP, answer, load, seconds, timed_features
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _SIGLIP2 = "google/siglip2-base-patch16-224"
 _BATCH = 256 if DEVICE == "cuda" else 16
-_PEAK_SIDE = 2048
 
 
 def _layout(tuned: bool) -> torch.memory_format:
     return torch.channels_last if tuned else torch.contiguous_format
 
 
-def _precision(tuned: bool, emulate: bool = False) -> torch.dtype:
-    """bfloat16 only where the processor has it, unless asked, since emulating it is slower than float32."""
+def _precision(tuned: bool) -> torch.dtype:
+    """bfloat16 only where the processor has it, since emulating it is slower than float32."""
     if tuned and DEVICE == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
-    return torch.bfloat16 if tuned and (emulate or torch.cpu._is_avx512_bf16_supported()) else torch.float32
-
-
-def peak(tuned: bool) -> dict[str, float]:
-    a = torch.randn(_PEAK_SIDE, _PEAK_SIDE, dtype=_precision(tuned))
-    return {"gflops": 2e-9 * _PEAK_SIDE**3 / seconds(lambda: (a @ a)[0, 0].item(), 5), "bits": 8 * a.element_size()}
-
-
-def _load(path: str | Path) -> np.ndarray:
-    with Image.open(path) as image:
-        return np.array(image.convert("RGB").resize((224, 224), Image.Resampling.BILINEAR))
+    return torch.bfloat16 if tuned and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 @torch.inference_mode()
 def _extract(model: Any, paths: list[Any], tuned: bool) -> torch.Tensor:
     found = []
     for start in range(0, len(paths), _BATCH):
-        pixels = torch.from_numpy(np.stack([_load(path) for path in paths[start : start + _BATCH]])).to(DEVICE)
+        pixels = torch.from_numpy(np.stack([load(path) for path in paths[start : start + _BATCH]])).to(DEVICE)
         x = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(model.dtype).contiguous(memory_format=_layout(tuned))
         found.append(model(x).pooler_output.flatten(1).float().cpu())
     return torch.cat(found)
 
 
-def _trunk(backbone: str, tuned: bool, weights: str = "", emulate: bool = False) -> nn.Module:
+def trunk(backbone: str, tuned: bool, weights: str = "") -> nn.Module:
     import transformers as t
 
+    torch.manual_seed(0)
     if backbone == "siglip2_base":
         tower = t.SiglipVisionModel
         model = tower(t.SiglipVisionConfig()) if weights == "none" else tower.from_pretrained(_SIGLIP2)
@@ -58,15 +46,14 @@ def _trunk(backbone: str, tuned: bool, weights: str = "", emulate: bool = False)
         model = t.Dinov2Model(t.Dinov2Config(hidden_size=384, num_attention_heads=6))
     else:
         model = t.ResNetModel({"resnet50": t.ResNetConfig}[backbone]())
-    return model.eval().to(DEVICE, _precision(tuned, emulate)).to(memory_format=_layout(tuned))
+    return model.eval().to(DEVICE, _precision(tuned)).to(memory_format=_layout(tuned))
 
 
-def features(
-    backbone: str, paths: list[str], tuned: bool, weights: str = "", emulate: bool = False
-) -> dict[str, float]:
-    model = _trunk(backbone, tuned, weights, emulate)
-    _extract(model, paths[: _BATCH if DEVICE == "cuda" else WARM_UP], tuned)
-    return {"seconds": seconds(lambda: _extract(model, paths, tuned))}
+def features(backbone: str, paths: list[str], tuned: bool, weights: str = "", out: str = "") -> dict[str, float]:
+    model = trunk(backbone, tuned, weights)
+    return timed_features(
+        lambda some: _extract(model, some, tuned), paths, out, _BATCH if DEVICE == "cuda" else WARM_UP
+    )
 
 
 def _alexnet() -> nn.Sequential:
@@ -114,23 +101,7 @@ def alexnet_step(batch_size: int, tuned: bool, repeats: int = 1) -> dict[str, fl
     return {"seconds": seconds(step, repeats)}
 
 
-def cold_run(source: str, target: str, tuned: bool) -> dict[str, float]:
-    """Extraction and a linear head, without any adaptation."""
-    paths = [sorted(Path(folder).rglob("*.jpg")) for folder in (source, target)]
-    model = _trunk("resnet50", tuned)
-    xs, xt = (_extract(model, each, tuned).clone().to(DEVICE) for each in paths)
-    names, indices = np.unique([path.parent.name for path in paths[0]], return_inverse=True)
-    labels, head = torch.tensor(indices), nn.Linear(xs.shape[1], len(names))
-    optimizer = torch.optim.SGD(head.parameters(), 0.01, 0.9)
-    for rows in torch.randint(len(xs), (500, 128)):
-        optimizer.zero_grad()
-        functional.cross_entropy(head(xs[rows]), labels[rows]).backward()
-        optimizer.step()
-    head(xt).argmax(dim=1)
-    return {}
-
-
 if __name__ == "__main__":
     if DEVICE == "cuda":
         torch.set_default_device(DEVICE)
-    answer(peak, features, alexnet_step, cold_run)
+    answer(features, alexnet_step)
