@@ -44,7 +44,7 @@ def _life(source: Path, target: Path, work: Path, settings: dict[str, Any]) -> I
     yield "The same by a bare onnxruntime script", process([sys.executable, "-c", _BARE, onnx, one])
     yield "`predict` on the target", command("predict", images=target, output=work / "all.csv", **model)
     yield "`evaluate` on the target", command("evaluate", images=target, **model)
-    yield "`monitor` on the target", command("monitor", images=target, **model)
+    yield "`monitor` on the target", command("monitor", images=target, output=work / "drift.json", **model)
     arguments = {"source": source, "target": target, "cache_dir": cache, **settings}
     yield "The estimator's `fit`, with cached features", call(sys.executable, "ours", "estimator", **arguments)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.timing import call
+from da_keras.features import environment
 
 OURS, OPENVINO = "Ours", "OpenVINO, int8 weights"
 _CALIBRATION = 32
@@ -37,7 +38,7 @@ def table(backbone: str, paths: list[str], rounds: int, models: Path, peer_pytho
         OPENVINO: ((peer_python, "openvino_peer"), {"model": models / "weights.xml"}),
         "OpenVINO, static int8": ((peer_python, "openvino_peer"), {"model": models / "static.xml"}),
     }
-    if not np._core._multiarray_umath.__cpu_features__.get("AVX512BF16"):  # type: ignore[attr-defined]
+    if not environment.cpu_has("AVX512BF16"):
         del sides["PyTorch, bfloat16"]
     outs = [work / f"{i}.npy" for i in range(len(sides))]
     turns = [

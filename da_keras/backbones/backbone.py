@@ -22,7 +22,7 @@ from da_keras.backbones.weights import Recording
 from da_keras.data.downloads import DownloadError
 from da_keras.data.places import default_cache
 from da_keras.errors import UserError, brief, check_choice
-from da_keras.progress import some
+from da_keras.progress import some, waiting
 
 # Part of every cache key: raise it when the same weights and pixels start to give other features.
 _VERSION = 1
@@ -150,7 +150,9 @@ class Backbone:
     def _whole_checkpoint(self) -> Iterator[Mapping[str, np.ndarray]]:
         """Its tensors, all of which must be taken: a deeper network of the same family would otherwise load in part."""
         with self.loading():
-            yield (state := Recording(self.preset.read(self.checkpoint)))
+            state = Recording(self.preset.read(self.checkpoint))
+            with waiting(f"Loading {self.name}"):
+                yield state
             if extra := sorted(n for n in state.untouched if not any(part in n for part in self.preset.unused)):
                 raise ValueError(f"it also holds {some(extra, 2)}")
 

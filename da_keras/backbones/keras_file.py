@@ -20,6 +20,7 @@ from da_keras.backbones.layers import join
 from da_keras.backbones.presets import TRANSFORMER_RATE, Preset, evenly_spaced
 from da_keras.backbones.seeding import seeded
 from da_keras.errors import UserError, brief
+from da_keras.progress import waiting
 
 # Safe mode refuses most uses of these too, but its messages advise turning it off.
 _HOLD_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"}
@@ -115,7 +116,8 @@ def _refuse_probabilities(trunk: keras.Model) -> None:
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
+        with waiting("Loading the backbone"):
+            yield
     except MemoryError:
         raise
     except Exception as error:  # Keras fails in many ways on a file that is not its own.

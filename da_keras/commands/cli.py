@@ -15,6 +15,7 @@ from absl import flags
 from da_keras.commands.config import REPEATABLE, Config
 from da_keras.data.places import TFDS_PREFIX
 from da_keras.errors import UserError
+from da_keras.features import environment
 from da_keras.progress import log
 
 _DEFINERS = {str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float, bool: flags.DEFINE_boolean}
@@ -56,7 +57,7 @@ def require_paths(**values: str) -> None:
 
 def start_tensorflow() -> None:
     """Imports TensorFlow without its start-up messages. `TF_CPP_MIN_LOG_LEVEL=0` brings them back."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.update(environment.for_tensorflow(), KERAS_BACKEND="tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # Lets the bfloat16 engine's session have one thread.

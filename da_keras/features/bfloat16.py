@@ -14,7 +14,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
-from numpy._core._multiarray_umath import __cpu_features__
 
 from da_keras.backbones.transformer import scales_channels
 from da_keras.features import environment
@@ -25,7 +24,7 @@ _UNCAST = (layers.Add, layers.MaxPooling2D, layers.ReLU, layers.Reshape, layers.
 
 def supported() -> bool:
     """Whether TensorFlow computes in bfloat16 on this processor. Emulating it is far slower than float32."""
-    native = __cpu_features__.get("AVX512BF16", __cpu_features__["AVX512_SPR"])  # Older NumPy has only the second.
+    native = any(map(environment.cpu_has, ("AVX512BF16", "AVX512_SPR")))  # Older NumPy knows only the second.
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and native
 
 

@@ -1,4 +1,4 @@
-"""Settings that libraries take only from the environment, given to them without leaving a trace in it."""
+"""What the processor has, and the settings that libraries take only from the environment."""
 
 import contextlib
 import os
@@ -16,6 +16,19 @@ def default(name: str, value: str) -> Iterator[None]:
     finally:
         if ours:
             del os.environ[name]
+
+
+def cpu_has(instructions: str) -> bool:
+    """By NumPy's name for them. It asks the processor itself, on every system."""
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return bool(__cpu_features__.get(instructions))
+
+
+def for_tensorflow() -> dict[str, str]:
+    """What a command sets before it imports TensorFlow."""
+    # With AVX2 alone, oneDNN convolves a batch of one image in its reference code, some fifty times as slowly.
+    return {"TF_ENABLE_ONEDNN_OPTS": "0"} if cpu_has("AVX2") and not cpu_has("AVX512F") else {}
 
 
 def import_onnxruntime() -> ModuleType:

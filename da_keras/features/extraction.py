@@ -15,7 +15,7 @@ from da_keras.data import rows
 from da_keras.data.cache import Cache
 from da_keras.data.entry import Entry
 from da_keras.features import bfloat16, onnx_graph, precision, transformer_graph, winograd
-from da_keras.progress import log, threaded
+from da_keras.progress import threaded, waiting
 
 # The engines that compute in float32. The others are "int8", "bfloat16" and a GPU's Keras policy.
 EXACT = ("onnxruntime", "tensorflow-cpu", "tensorflow-gpu")
@@ -66,9 +66,10 @@ def _session(backbone: Backbone, int8: bool) -> Any:
     cache = Cache(backbone.cache, "graphs", backbone.recipe())
     graph = cache.get("trunk")
     if graph is None:
-        log.info("Preparing %s for fast extraction. This happens once.", backbone.name)
-        proto = onnx_graph.convert(backbone.frozen_trunk)
-        winograd.rewrite(proto)
+        trunk = backbone.frozen_trunk
+        with waiting(f"Preparing {backbone.name} for fast extraction, once"):
+            proto = onnx_graph.convert(trunk)
+            winograd.rewrite(proto)
         graph = proto.SerializeToString()
         cache.put("trunk", graph)
     return onnx_graph.open_session(graph, threads=1)
