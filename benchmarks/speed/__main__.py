@@ -3,6 +3,7 @@
 python -m benchmarks.speed --data_dir=data/ --peer_python=peers/bin/python
 """
 
+import json
 import os
 import sys
 import tempfile
@@ -16,7 +17,8 @@ from benchmarks.speed.timing import call
 from da_keras.commands import cli
 from da_keras.data.places import default_cache
 
-_TABLES = ("features", "commands", "cold", "scale", "step")
+_TABLES = ("features", "commands", "cold", "scale", "layers", "step")
+_LAYERED = ("siglip2_base", "dinov2_small", "resnet50", "mobilenet_v2", "mobilenet_v4")
 
 
 def _cold(source: Path, target: Path, peer_rate: float, work: Path, backbone: str) -> None:
@@ -29,6 +31,14 @@ def _cold(source: Path, target: Path, peer_rate: float, work: Path, backbone: st
     print(f"A cold Amazon→Webcam run without exports takes {ours.seconds:.0f} seconds and {ours.gigabytes:.1f} GB.")
     peer = count / peer_rate
     print(f"{extraction.OPENVINO}, needs {peer:.0f} for the features alone: {peer / ours.seconds:.2f} times as long.")
+
+
+def _layers(path: str) -> None:
+    print("| Backbone | Pooled alone, ms | With inner layers, ms | More, % |\n| --- | ---: | ---: | ---: |")
+    for name in _LAYERED:
+        found = json.loads(call(sys.executable, "ours", "inner_layers", backbone=name, path=path).output)
+        before, after = 1000 * found["without"], 1000 * found["with"]
+        print(f"| `{name}` | {before:.1f} | {after:.1f} | {100 * (after / before - 1):.0f} |", flush=True)
 
 
 def _step(peer_python: str) -> None:
@@ -62,6 +72,8 @@ def main() -> None:
                 _cold(*large, rates[extraction.OPENVINO], work, values.backbone)
             elif table == "scale":
                 commands.table(commands.crops(office, work), work, backbone="small_cnn", finetune=False)
+            elif table == "layers":
+                _layers(paths[0])
             else:
                 _step(values.peer_python)
         print(flush=True)

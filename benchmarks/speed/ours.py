@@ -1,5 +1,7 @@
 """Our side of the comparison, with the product's default settings."""
 
+import dataclasses
+import time
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,24 @@ def features(
     return timed_features(lambda some: [row[:pooled] for row in extract(some)], entries, out)
 
 
+def inner_layers(backbone: str, path: str, repeats: int = 10) -> dict[str, float]:
+    """The least processor time from one file to its features, with the inner layers and in a preset that has none."""
+    from da_keras.backbones.backbone import Backbone
+    from da_keras.data.entry import Entry
+    from da_keras.features import extraction
+
+    entries = [Entry(path, Path(path), digest=files.sha256(Path(path)))]
+    sides = {"with": Backbone(backbone), "without": Backbone(backbone)}
+    sides["without"].preset = dataclasses.replace(sides["with"].preset, layers=())
+    engines = {name: extraction.extractor(side, extraction.choose_engine(side, False)) for name, side in sides.items()}
+    least = dict.fromkeys(sides, float("inf"))
+    for name, extract in [*engines.items()] * repeats:
+        start = time.process_time()
+        list(extract(entries))
+        least[name] = min(least[name], time.process_time() - start)
+    return least
+
+
 def alexnet_step(batch_size: int, repeats: int = 1) -> dict[str, float]:
     from da_keras.commands.config import Config
     from da_keras.commands.plan import Plan
@@ -59,4 +79,4 @@ def estimator(source: str, target: str, cache_dir: str, **parameters: Any) -> di
 
 if __name__ == "__main__":
     cli.start_tensorflow()
-    answer(features, alexnet_step, estimator)
+    answer(features, inner_layers, alexnet_step, estimator)
