@@ -3,11 +3,11 @@
 # TF Serving has no authentication, so the ports are open to this machine alone unless BIND_ADDRESS says otherwise.
 services:
   serving:
-    image: tensorflow/serving:${SERVING_VERSION:-latest}
+    image: tensorflow/serving:${SERVING_VERSION:-2.20.0}
+    platform: linux/amd64 # The only one that the image is built for.
+    # Requests are not batched together, so one client's bad file cannot fail another's request.
     command:
       - --model_config_file=/config/models.config
-      - --enable_batching=true
-      - --batching_parameters_file=/config/batching.config
     ports:
       - ${BIND_ADDRESS:-127.0.0.1}:8500:8500 # gRPC
       - ${BIND_ADDRESS:-127.0.0.1}:8501:8501 # REST
@@ -17,4 +17,3 @@ services:
         target: /models/classifier
         read_only: true
       - ./models.config:/config/models.config:ro
-      - ./batching.config:/config/batching.config:ro

@@ -1,4 +1,7 @@
-"""Prints each JPEG's or PNG's label, confidence and known score, by gRPC. It needs tensorflow-serving-api."""
+"""Prints each JPEG's or PNG's label, confidence, known score and any review flag, by gRPC.
+
+It needs tensorflow-serving-api.
+"""
 
 import argparse
 import sys
@@ -9,7 +12,7 @@ from tensorflow.core.framework import types_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 
-def classify(channel: grpc.Channel, model: str, path: Path) -> tuple[str, float, float]:
+def classify(channel: grpc.Channel, model: str, path: Path) -> tuple[str | float, ...]:
     request = predict_pb2.PredictRequest()
     request.model_spec.name = model
     request.model_spec.signature_name = "serving_default"
@@ -19,7 +22,8 @@ def classify(channel: grpc.Channel, model: str, path: Path) -> tuple[str, float,
     tensor.string_val.append(path.read_bytes())
     outputs = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=60).outputs
     known = outputs["known"].float_val[0] if "known" in outputs else 1.0
-    return outputs["label"].string_val[0].decode(), outputs["confidence"].float_val[0], known
+    review = [int(outputs["review"].float_val[0])] if "review" in outputs else []
+    return outputs["label"].string_val[0].decode(), outputs["confidence"].float_val[0], known, *review
 
 
 if __name__ == "__main__":

@@ -1,9 +1,15 @@
-"""Prints each image's label, confidence and known score, by the ONNX export. It needs onnxruntime, NumPy and Pillow."""
+"""Prints each image's label, confidence, known score and any review flag, by the ONNX export.
+
+It needs onnxruntime, NumPy and Pillow.
+"""
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 from picture import load
@@ -20,6 +26,7 @@ if __name__ == "__main__":
             image = load(file, metadata)
         except (OSError, ValueError) as error:
             sys.exit(f"{file}: {error}")
-        (probabilities,), *known = session.run(None, {"images": image[None]})
+        (probabilities,), *scores = session.run(None, {"images": image[None]})
         label = metadata["class_names"][probabilities.argmax()]
-        print(file, label, probabilities.max(), known[0][0] if known else 1.0, sep="\t")
+        known, *review = [score[0] for score in scores] or [1.0]
+        print(file, label, probabilities.max(), known, *map(int, review), sep="\t")

@@ -1,4 +1,7 @@
-"""Prints each JPEG's or PNG's label, confidence and known score, by TF Serving's REST API. It needs no package."""
+"""Prints each JPEG's or PNG's label, confidence, known score and any review flag, by TF Serving's REST API.
+
+It needs no package.
+"""
 
 import argparse
 import base64
@@ -9,12 +12,13 @@ import urllib.request
 from pathlib import Path
 
 
-def classify(url: str, path: Path) -> tuple[str, float, float]:
+def classify(url: str, path: Path) -> tuple[str | float, ...]:
     body = {"instances": [{"image_bytes": {"b64": base64.b64encode(path.read_bytes()).decode()}}]}
     request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     with urllib.request.urlopen(request, timeout=60) as response:
         (prediction,) = json.load(response)["predictions"]
-    return prediction["label"], prediction["confidence"], prediction.get("known", 1.0)
+    review = [int(prediction["review"])] if "review" in prediction else []
+    return prediction["label"], prediction["confidence"], prediction.get("known", 1.0), *review
 
 
 if __name__ == "__main__":

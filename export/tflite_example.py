@@ -1,4 +1,7 @@
-"""Prints each image's label, confidence and known score, by the LiteRT export. It needs ai-edge-litert and Pillow."""
+"""Prints each image's label, confidence, known score and any review flag, by the LiteRT export.
+
+It needs ai-edge-litert and Pillow.
+"""
 
 import argparse
 import json
@@ -32,4 +35,5 @@ if __name__ == "__main__":
         except (OSError, ValueError) as error:
             sys.exit(f"{file}: {error}")
         (probabilities,), (known,) = outputs["probabilities"], outputs["known"]
-        print(file, metadata["class_names"][probabilities.argmax()], probabilities.max(), known, sep="\t")
+        label, review = metadata["class_names"][probabilities.argmax()], map(int, outputs.get("review", ()))
+        print(file, label, probabilities.max(), known, *review, sep="\t")

@@ -21,13 +21,16 @@ def check_format(record: dict[str, Any], path: Path) -> None:
         raise UserError(f"{path} was written by a newer da_keras. Upgrade to open it.")
 
 
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file, or of the list of those of a folder's files."""
+    parts = [files.sha256(part) for part in (path, *sorted(path.rglob("*"))) if part.is_file()]
+    return files.fingerprint(parts) if path.is_dir() else parts[0]
+
+
 def identified(metadata: dict[str, Any], path: Path) -> dict[str, Any]:
     """A model file or folder from before there was a `model_id` is known by the hash of its bytes."""
     check_format(metadata, path)
-    if "model_id" in metadata:
-        return metadata
-    parts = [files.sha256(part) for part in (path, *sorted(path.rglob("*"))) if part.is_file()]
-    return {**metadata, "model_id": (files.fingerprint(parts) if path.is_dir() else parts[0])[:ID_LENGTH]}
+    return metadata if "model_id" in metadata else {**metadata, "model_id": checksum(path)[:ID_LENGTH]}
 
 
 def read(path: Path) -> dict[str, Any]:

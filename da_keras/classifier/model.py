@@ -151,7 +151,8 @@ def assemble(
     network = keras.Model(resized, rule.probabilities(decision, features, tower.head(features)["fc8"]), name="network")
     images = keras.Input((None, None, 3), dtype="uint8", name="images")
     resize = layers.Resizing(backbone.side, backbone.side, antialias=True)
-    model = keras.Model(images, network(resize(images)), name="classifier")
+    # Given bytes outside a graph, the layer would round its result to bytes, and answer otherwise than the exports.
+    model = keras.Model(images, network(resize(keras.ops.cast(images, "float32"))), name="classifier")
     deciding = {
         "class_names": output_names(classes.names, network.output_shape[-1]),
         "unknown_column": decision.unknown,

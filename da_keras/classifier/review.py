@@ -13,7 +13,7 @@ class Review:
 
     Attributes:
         min_confidence: an answer with a lower probability is set aside. Above 1, all are.
-        watched: by column, the probability from which a class that is not the answer sets the image aside.
+        watched: by column, the probability from which a class that does not lead alone sets the image aside.
     """
 
     min_confidence: float = 0.0
@@ -27,9 +27,9 @@ class Review:
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """Whether each row of `[..., columns]` is for review."""
         values = np.asarray(probabilities, np.float32)
-        least, thresholds = self.limits(columns := values.shape[-1])
-        others = np.arange(columns) != values.argmax(axis=-1)[..., None]
-        return (values.max(axis=-1) < least) | (others & (values >= thresholds)).any(axis=-1)
+        least, thresholds = self.limits(values.shape[-1])
+        runner_up = np.partition(values, -2, axis=-1)[..., -2, None]
+        return (values.max(axis=-1) < least) | ((values <= runner_up) & (values >= thresholds)).any(axis=-1)
 
     def to_json(self) -> dict[str, Any]:
         watched = {str(column): float(np.clip(value, 0, 2)) for column, value in sorted(self.watched.items())}

@@ -12,6 +12,7 @@ from PIL import Image
 from da_keras.classifier.metadata import METADATA, identified, read
 from da_keras.classifier.runtime import Outputs, Runtime
 from da_keras.errors import UserError, brief
+from da_keras.features.environment import import_onnxruntime
 from da_keras.progress import CORES, some, waiting
 
 BYTES_SIGNATURE = "serving_default"
@@ -68,8 +69,7 @@ def _from_saved_model(folder: Path) -> Runtime:
 
 def onnx_session(model: Path | bytes) -> tuple[Any, Callable[[np.ndarray], Outputs]]:
     """A session, and a function from its one input to its outputs by name."""
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -14,7 +14,7 @@ from da_keras.backbones import NO_WEIGHTS, anchored
 from da_keras.data.places import TFDS_PREFIX, Places, default_cache
 from da_keras.errors import UserError, check_choice
 
-EXPORT_FORMATS = ("saved_model", "onnx", "tflite")
+EXPORT_FORMATS = ("saved_model", "onnx", "onnx_fixed", "tflite")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 _PLACES = ("source", "target")
 REPEATABLE = (*_PLACES, "min_recall")
@@ -55,7 +55,7 @@ class Config:
     )
     weights: str = _setting("", "A local file in place of the backbone's download, or none.", shapes_model=False)
     export: tuple[str, ...] = _setting(
-        EXPORT_FORMATS[:2], "Any of saved_model, onnx and tflite, or empty.", shapes_model=False
+        EXPORT_FORMATS[:2], "Any of saved_model, onnx, onnx_fixed and tflite, or empty.", shapes_model=False
     )
     student: str | None = _setting(None, "Export this small backbone, taught by the adapted one.", shapes_model=False)
     int8: bool = _setting(False, "Also export the ONNX and LiteRT models in int8.", shapes_model=False)

@@ -1,29 +1,51 @@
 """Exports a finished run."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
 
+from da_keras import files
+from da_keras.classifier import metadata
 from da_keras.classifier.model import Classifier
+from da_keras.commands import reporting
 from da_keras.commands.config import Config
 from da_keras.data import reading
 from da_keras.data.entry import Entry
-from da_keras.data.places import TFDS_PREFIX
+from da_keras.data.places import TFDS_PREFIX, Places
 from da_keras.errors import UserError
-from da_keras.export import folder, publish
+from da_keras.evaluation.evidence import Evidence
+from da_keras.export import card, folder, publish
 from da_keras.store.directory import RunDirectory
 
 
+def _publish(run: RunDirectory, formats: Sequence[str], images: Sequence[Entry], places: Places, **how: Any) -> None:
+    """The model card follows the exports that are in place, also if a later one fails."""
+    model = run.exported_model
+    try:
+        if formats:
+            publish.publish(model, run.export, formats, images, places, **how)
+    finally:
+        if (exports := folder.published(model, run.export)) and run.evidence.exists():
+            text = card.render(Evidence.load(run.evidence), metadata.read(model), exports)
+            files.write_text(run.export / folder.CARD, text)
+
+
 def add_missing(
-    directory: RunDirectory, formats: Sequence[str], int8: bool, images: Sequence[Entry], classifier: Classifier | None
+    run: RunDirectory,
+    formats: Sequence[str],
+    int8: bool,
+    images: Sequence[Entry],
+    classifier: Classifier | None,
+    places: Places,
 ) -> None:
     """Publishes the formats that the model lacks, and sets an earlier model's aside. The caller holds the lock."""
-    folder.set_aside_stale(directory.exported_model, directory.export)
-    done = folder.published(directory.exported_model, directory.export)
+    folder.set_aside_stale(run.exported_model, run.export)
+    done = folder.published(run.exported_model, run.export)
     lacking = [name for name in formats if int8 and name in publish.WITH_INT8 and f"{name}_int8" not in done]
-    if formats := [name for name in formats if name not in done or name in lacking]:
-        publish.publish(directory.exported_model, directory.export, formats, images, int8=int8, classifier=classifier)
+    formats = [name for name in formats if name not in done or name in lacking]
+    _publish(run, formats, images, places, int8=int8, classifier=classifier)
 
 
 def export(config: Config, images: str = "") -> dict[str, Any]:
@@ -37,4 +59,10 @@ def export(config: Config, images: str = "") -> dict[str, Any]:
     config = dataclasses.replace(config, cache_dir=config.cache_dir or paths["cache_dir"], data_dir=paths["data_dir"])
     with directory.locked():
         entries = [entry for spec in specs for entry in reading.find(spec, config.places)[0]]
-        return publish.publish(directory.exported_model, directory.export, config.export, entries, int8=config.int8)
+        if not directory.exported_model.exists():
+            raise UserError(f"{directory.path} has no model yet. Repeat its train command.")
+        try:
+            _publish(directory, config.export, entries, config.places, int8=config.int8, thorough=True)
+        finally:
+            reporting.refresh(directory)
+        return json.loads((directory.export / folder.MANIFEST).read_bytes())

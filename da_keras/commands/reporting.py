@@ -8,14 +8,10 @@ from da_keras import files
 from da_keras.annotation.log import Log
 from da_keras.evaluation import pages, summary
 from da_keras.evaluation.evidence import Evidence
-from da_keras.export.folder import published
+from da_keras.export.folder import published, stale
 from da_keras.progress import log
 from da_keras.store import version
 from da_keras.store.directory import RunDirectory
-
-
-def stale(model: Path, exports: Path) -> list[str]:
-    return []
 
 
 def _command(name: str, run: RunDirectory) -> str:

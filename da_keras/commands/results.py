@@ -79,7 +79,7 @@ class Results:
         self._ask()
         images, exported = self.problem.target.images, self.student if config.student else self.classifier
         try:
-            exporting.add_missing(run, config.export, config.int8, images, exported)
+            exporting.add_missing(run, config.export, config.int8, images, exported, config.places)
         finally:
             reporting.refresh(run, create=config.report)
 

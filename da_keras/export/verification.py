@@ -3,7 +3,7 @@
 import io
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,48 @@ PIXELS_TOLERANCE = 1e-3
 BYTES_TOLERANCE = 2e-2
 _MAX_PIXELS = 4_000_000
 
+# The part of an export that follows the trunk, from its features to all outputs.
+Head = Callable[[np.ndarray], Outputs]
+
+
+def _joined(results: Sequence[Outputs]) -> Outputs:
+    return {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+
+
+def _compare(name: str, keras: Runtime, outputs: Outputs, expected: np.ndarray) -> float:
+    """The largest difference, if it is tolerable."""
+    wanted = {"probabilities": expected, "known": known(expected, keras.unknown)}
+    wanted |= {"confidence": expected.max(axis=1)} if "confidence" in outputs else {}
+    # Near a threshold or a tie, close probabilities may rightly decide otherwise. So decisions must follow their own.
+    wanted |= {"review": keras.review(outputs["probabilities"])} if keras.review else {}
+    gaps = []
+    for key, values in wanted.items():
+        gaps.append(float(np.abs(outputs[key] - values).max()) if outputs[key].shape == values.shape else np.inf)
+        if not gaps[-1] <= PIXELS_TOLERANCE:
+            raise UserError(
+                f"The {name} export's values of {key} differ from the Keras model's by {gaps[-1]:.2g}, more than "
+                f"{PIXELS_TOLERANCE}. Nothing was published."
+            )
+    labels = [keras.names[i].encode() for i in outputs["probabilities"].argmax(axis=1)]
+    if list(outputs.get("label", labels)) != labels:
+        raise UserError(f"The {name} export names the wrong classes. Nothing was published.")
+    return max(gaps)
+
+
+def verify_head(name: str, keras: Runtime, head: Head, features: np.ndarray) -> dict[str, Any]:
+    """Returns the measured parity of an export whose trunk was verified before, or raises `UserError`."""
+    assert keras.classifier
+    with true_float32():
+        expected = keras.classifier.head(features, training=False).numpy()
+    outputs = _joined([head(row[None]) for row in features])
+    return {"images": len(features), "max_difference": _compare(name, keras, outputs, expected)}
+
 
 class Reference:
     """Some readable images, and what the Keras model makes of them."""
 
     def __init__(self, keras: Runtime, entries: Sequence[Entry]) -> None:
-        self.names, self.unknown = keras.names, keras.unknown
-        self.batches, self.files = [], []
+        self.keras, self.batches, self.files = keras, [], []
         for row, (entry, image) in enumerate(keras.pictures(entries)):
             assert isinstance(image, np.ndarray), entry
             step = int(np.ceil(np.sqrt(image.size / 3 / _MAX_PIXELS)))
@@ -50,32 +85,14 @@ class Reference:
         """Returns the measured parity, or raises `UserError`."""
         assert runtime.outputs
         with true_float32():
-            results = [runtime.outputs(batch) for batch in self.batches]
-            outputs = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
-            parity = {"images": self.count, "max_difference": self._compare(name, outputs, self.expected)}
+            outputs = _joined([runtime.outputs(batch) for batch in self.batches])
+            parity = {"images": self.count, "max_difference": _compare(name, self.keras, outputs, self.expected)}
             if runtime.from_bytes:
-                plain = self._compare(name, runtime.from_bytes(self.plain_files), self.expected[self.count :])
+                plain = _compare(name, self.keras, runtime.from_bytes(self.plain_files), self.expected[self.count :])
                 gaps = [self._gap_from_file(runtime.from_bytes, *file) for file in self.files]
                 parity["max_difference_from_bytes"] = max([plain, *(gap for gap in gaps if gap is not None)])
                 parity["files_refused"] = gaps.count(None)
         return parity
-
-    def _compare(self, name: str, outputs: Outputs, expected: np.ndarray) -> float:
-        wanted = {"probabilities": expected, "known": known(expected, self.unknown)}
-        wanted |= {"confidence": expected.max(axis=1)} if "confidence" in outputs else {}
-        gaps = []
-        for key, values in wanted.items():
-            gaps.append(float(np.abs(outputs[key] - values).max()) if outputs[key].shape == values.shape else np.inf)
-            if not gaps[-1] <= PIXELS_TOLERANCE:
-                raise UserError(
-                    f"The {name} export's values of {key} differ from the Keras model's by {gaps[-1]:.2g}, more than "
-                    f"{PIXELS_TOLERANCE}. Nothing was published."
-                )
-        # Close probabilities give another label only in a tie, so what is left to check is the names.
-        labels = [self.names[i].encode() for i in outputs["probabilities"].argmax(axis=1)]
-        if list(outputs.get("label", labels)) != labels:
-            raise UserError(f"The {name} export names the wrong classes. Nothing was published.")
-        return max(gaps)
 
     def _gap_from_file(self, from_bytes: Any, row: int, entry: Entry, data: bytes) -> float | None:
         """`None` if the graph refuses the file. What is odd about one file is no reason to hold back the export."""

@@ -23,7 +23,7 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
 
 
 def convert(model: keras.Model) -> onnx.ModelProto:
-    """Converts a float32 model with one input and one output, named `x` and `y`. The batch stays dynamic."""
+    """Converts a float32 model whose one input is named `x`. One output is named `y`, and a dict's keep their names."""
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
@@ -32,7 +32,7 @@ def convert(model: keras.Model) -> onnx.ModelProto:
 
     def forward(x: tf.Tensor, values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         with keras.StatelessScope(list(zip(kernels.values(), values, strict=True))):
-            return {"y": model(x, training=False)}
+            return y if isinstance(y := model(x, training=False), dict) else {"y": y}
 
     signature = [
         tf.TensorSpec(model.input_shape, name="x"),

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
+import yaml
 from google.protobuf import text_format
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
@@ -32,7 +34,7 @@ def check(exported):
         printed = [line.split("\t") for line in output.stdout.splitlines()]
         assert [line[1] for line in printed] == expected.labels, output.stderr
         found = np.array([line[2:] for line in printed], float).T
-        np.testing.assert_allclose(found, [expected.confidence, expected.known], atol=1e-3)
+        np.testing.assert_allclose(found, [expected.confidence, expected.known, expected.review], atol=1e-3)
 
     return run
 
@@ -66,7 +68,7 @@ def test_rest_client(check, served):
         instances = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))["instances"]
         inputs = {name: tf.constant([base64.b64decode(row[name]["b64"]) for row in instances]) for name in instances[0]}
         outputs = served.signatures["serving_default"](**inputs)
-        scores = {name: float(outputs[name][0]) for name in ("confidence", "known")}
+        scores = {name: float(outputs[name][0]) for name in ("confidence", "known", "review")}
         rows = [{"label": outputs["label"][0].numpy().decode(), **scores}]
         helpers.reply(handler, json.dumps({"predictions": rows}).encode())
 
@@ -77,7 +79,11 @@ def test_rest_client(check, served):
 def test_grpc_client_and_the_model_configuration(check, served):
     config = text_format.Parse((KIT / "models.config").read_text(), model_server_config_pb2.ModelServerConfig())
     (model,) = config.model_config_list.config
-    assert f"target: {model.base_path}" in (KIT / "compose.yaml").read_text()
+    service = yaml.safe_load((KIT / "compose.yaml").read_text())["services"]["serving"]
+    assert service["volumes"][0]["target"] == model.base_path
+    assert re.fullmatch(r"tensorflow/serving:\$\{SERVING_VERSION:-[\d.]+\}", service["image"])
+    # A batch of several clients' requests would fail as one.
+    assert not any("batching" in flag for flag in service["command"])
 
     class Service(prediction_service_pb2_grpc.PredictionServiceServicer):
         def Predict(self, request, context):
@@ -85,7 +91,7 @@ def test_grpc_client_and_the_model_configuration(check, served):
             inputs = {name: tf.constant(tf.make_ndarray(value)) for name, value in request.inputs.items()}
             outputs = served.signatures[request.model_spec.signature_name](**inputs)
             response = predict_pb2.PredictResponse(outputs={"label": tf.make_tensor_proto(outputs["label"].numpy())})
-            for name in ("confidence", "known"):
+            for name in ("confidence", "known", "review"):
                 response.outputs[name].float_val.extend(outputs[name].numpy())
             return response
 

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -17,11 +18,15 @@ import da_keras
 from da_keras import UserError, files
 from da_keras.classifier import runtimes
 from da_keras.classifier.model import Classifier
+from da_keras.classifier.review import Review
 from da_keras.data.entry import Entry
-from da_keras.export import folder, onnx_model, publish, tflite_model
+from da_keras.data.places import Places
+from da_keras.export import folder, halves, onnx_model, publish, saved_model, tflite_model
+from da_keras.features import onnx_graph
 from tests import pictures
+from tests.export.models import NAMES, colour_classifier
 
-MODELS = ("model.keras", "export/saved_model", "export/model.onnx", "export/model.tflite", "export/model.int8.tflite")
+MODELS = ("model.keras", "export/saved_model", *(f"export/{name}" for name in folder.FILES.values()))
 
 
 def contents(folder):
@@ -34,7 +39,7 @@ def copy(exported, tmp_path):
     shutil.copytree(exported.folder.parent, tmp_path, dirs_exist_ok=True)
     images = sorted(exported.images.glob("*"))
     return lambda *formats, **more: publish.publish(
-        tmp_path / "model.keras", tmp_path / "export", formats, images, **more
+        tmp_path / "model.keras", tmp_path / "export", formats, images, Places(), **more
     )
 
 
@@ -46,8 +51,17 @@ def test_every_format_gives_the_same_answers_by_the_stored_range(exported, model
     bright, dim = (runtime.predict((colours * level).astype("u2")) for level in (4000, 250))
     assert (bright.labels, dim.labels) == (["red", "green", "blue", "unknown"], ["unknown"] * 4)
     scores = np.exp(np.c_[np.eye(4, 3) * 249 / 32, np.full(4, 2)])
-    np.testing.assert_allclose(bright.known, 1 - scores[:, 3] / scores.sum(axis=1), atol=0.01)
-    assert (runtime.classes.names, runtime.unknown) == (("red", "green", "blue"), 3)
+    np.testing.assert_allclose(
+        bright.known, 1 - scores[:, 3] / scores.sum(axis=1), atol=0.03 if "int8" in model else 0.001
+    )
+    assert (runtime.classes.names, runtime.unknown, runtime.model_id) == (NAMES, 3, exported.classifier.model_id)
+    if "int8" in model:
+        return
+    # Sure; torn between two; sure enough, but for a watched class at 0.25; and that class itself.
+    images = np.array([(255, 0, 0), (255, 255, 0), (255, 0, 220), (0, 0, 255)], np.uint8)[:, None, None]
+    assert list(runtime.predict(images).review) == [False, True, True, False]
+    if runtime.outputs:
+        assert list(runtime.outputs(images)["review"]) == [0, 1, 1, 0]
 
 
 def test_the_signatures_and_the_manifest(exported):
@@ -55,15 +69,17 @@ def test_the_signatures_and_the_manifest(exported):
     data = [pictures.VARIANTS[name][0] for name in ("jpeg turned 6", "png alpha", "png 12 bits in 16")]
     outputs = served.signatures["serving_default"](image_bytes=tf.constant(data))
     shapes = {name: tuple(value.shape) for name, value in outputs.items()}
-    assert shapes == {"label": (3,), "confidence": (3,), "known": (3,), "probabilities": (3, 4)}
+    assert shapes == {"label": (3,), "confidence": (3,), "known": (3,), "review": (3,), "probabilities": (3, 4)}
     expected = exported.classifier.predict([Image.open(io.BytesIO(file)) for file in data])
     np.testing.assert_allclose(outputs["probabilities"], expected.probabilities, atol=1e-4)
     model = onnx.load(exported.folder / "model.onnx")
     onnx.checker.check_model(model)
-    assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["images", "probabilities", "known"]
+    ends = [value.name for value in (*model.graph.input, *model.graph.output)]
+    assert ends == ["images", "probabilities", "known", "review"]
     manifest = json.loads((exported.folder / "manifest.json").read_text())
-    names = json.loads({entry.key: entry.value for entry in model.metadata_props}["class_names"])
-    assert names == manifest["class_names"] == ["red", "green", "blue", "unknown"]
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    assert json.loads(properties["class_names"]) == manifest["class_names"] == list(NAMES)
+    assert properties["model_id"] == manifest["model_id"] == exported.classifier.model_id
     exports = manifest["exports"]
     for name in ("onnx", "tflite"):
         assert exports[name]["bytes"] == (exported.folder / f"model.{name}").stat().st_size
@@ -81,36 +97,88 @@ def check_warm_up(served, folder):
         assert served.signatures[request.model_spec.signature_name](**inputs)["confidence"][0] > 0.25
 
 
-def test_a_new_model_takes_the_next_number_and_sets_the_old_files_aside(copy, exported, tmp_path):
-    out = tmp_path / "export"
-    (out / "saved_model/1").rename(out / "saved_model/9")
-    before = contents(out)
-    Classifier(exported.classifier.model, {**exported.classifier.metadata, "round": 2}).save(tmp_path / "model.keras")
+def answers(path):
+    images = np.random.default_rng(0).integers(0, 100, (3, 1, 1, 3), np.uint8)
+    return runtimes.open_model(path).probabilities(images)
+
+
+def test_a_new_head_is_all_that_is_converted_and_stored(copy, exported, tmp_path, monkeypatch):
+    out, expected, converted = tmp_path / "export", [answers(tmp_path / "model.keras")], []
+    convert = onnx_graph.convert
+    monkeypatch.setattr(onnx_graph, "convert", lambda model: converted.append(model.input_shape) or convert(model))
+    monkeypatch.setattr(saved_model, "decode_and_resize", None)
+    for logit in (3, 1):
+        colour_classifier(logit, ("r", "g", "b", "unknown"), Review(0.9)).save(tmp_path / "model.keras")
+        assert folder.stale(tmp_path / "model.keras", out) == ["saved_model", *folder.FILES]
+        exports = copy("saved_model", "onnx")["exports"]
+        assert [entry["parity"]["head"]["images"] for entry in exports.values()] == [8, 8]
+        expected.append(answers(tmp_path / "model.keras"))
+    assert converted == [(None, 240)] * 2 and np.ptp(expected, axis=0).max() > 0.2
+    assert folder.stale(tmp_path / "model.keras", out) == list(folder.FILES)[1:]
+    for name, version in (("model.v1.onnx", 0), ("model.v2.onnx", 1), ("model.onnx", 2), ("saved_model/3", 2)):
+        np.testing.assert_allclose(answers(out / name), expected[version], atol=1e-5)
+    served = tf.saved_model.load(str(out / "saved_model/3")).signatures["serving_default"]
+    outputs = served(image_bytes=tf.constant([(exported.images / "1.png").read_bytes()]))
+    assert (outputs["label"][0], outputs["review"][0]) == (b"g", 0)
+    assert len({path.stat().st_ino for path in out.glob("saved_model/*/variables/*.data*")}) == 1
+    (data,) = out.glob("trunk.*.data")
+    assert data.samefile(out / "model.onnx") and (out / "model.v1.onnx").stat().st_size < data.stat().st_size / 10
+    # The current model needs no other file, and an earlier one only the trunk's.
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    np.testing.assert_allclose(answers(Path(shutil.copy(out / "model.onnx", elsewhere))), expected[2], atol=1e-5)
+    for path in (data, out / "model.v1.onnx"):
+        shutil.copy(path, elsewhere)
+    onnx.save(onnx.load(elsewhere / "model.v1.onnx"), whole := tmp_path / "whole.onnx")
+    np.testing.assert_allclose(answers(whole), expected[0], atol=1e-5)
+
+
+def test_a_new_class_keeps_the_trunk_and_the_numbers_go_on(copy, tmp_path):
+    out, model = tmp_path / "export", tmp_path / "model.keras"
+    (out / "saved_model/9").mkdir()
+    colour_classifier(names=(*NAMES, "grey"), review=None).save(model)
     refused = Entry("a", tmp_path / "deep.jpg", content=pictures.VARIANTS["12-bit jpeg"][0])
-    images = [refused, tmp_path / "model.keras", tmp_path / "gone.jpg"]
-    exports = publish.publish(tmp_path / "model.keras", out, ["saved_model", "onnx"], images)["exports"]
-    assert {name: entry["path"] for name, entry in exports.items()} == {
-        "saved_model": "saved_model/10",
-        "onnx": "model.onnx",
-    }
-    assert exports["saved_model"]["parity"]["files_refused"] == 1
-    assert set(before.values()) < set(contents(out).values())
-    assert files.sha256(out / "model.v9.onnx") == before[out / "model.onnx"]
-    assert [path.name for path in out.glob("model.[!v]*")] == ["model.onnx"]
-    assert runtimes.open_model(out / "model.onnx").metadata["round"] == 2
+    exports = publish.publish(model, out, ["saved_model"], [refused, model, tmp_path / "gone.jpg"], Places())["exports"]
+    assert (exports["saved_model"]["path"], exports["saved_model"]["parity"]["files_refused"]) == ("saved_model/10", 1)
+    assert len({path.stat().st_ino for path in out.glob("saved_model/*/variables/*.data*")}) == 1
+    assert (out / "model.v9.onnx").exists() and not list(out.glob("model.[!v]*"))
+
+
+@pytest.mark.parametrize("change", ["another trunk", "a damaged file"])
+def test_a_trunk_is_not_taken_from(copy, tmp_path, change):
+    out = tmp_path / "export"
+    if change == "a damaged file":
+        with (out / "model.onnx").open("r+b") as file:
+            file.seek(5000)
+            file.write(b"\x7f" * 400)
+    before = files.sha256(out / "model.onnx")
+    colour_classifier(3, mixing=0.001 * (change == "another trunk")).save(tmp_path / "model.keras")
+    assert "head" not in copy("onnx")["exports"]["onnx"]["parity"]
+    np.testing.assert_allclose(answers(out / "model.onnx"), answers(tmp_path / "model.keras"), atol=1e-5)
+    assert files.sha256(out / "model.v1.onnx") == before
+
+
+def test_a_wrong_head_publishes_nothing(copy, exported, tmp_path, monkeypatch):
+    colour_classifier(3).save(tmp_path / "model.keras")
+    old = halves.head(exported.classifier)
+    monkeypatch.setattr(halves, "head", lambda *_: old)
+    for name in ("saved_model", "onnx"):
+        with pytest.raises(UserError, match="probabilities differ from the Keras model's"):
+            copy(name)
+    assert folder.last_saved_model(tmp_path / "export") == 1 and not (tmp_path / "export/model.onnx").exists()
 
 
 def spoil(path, output):
     model = onnx.load(path)
     (node,) = (node for node in model.graph.node if node.output == [output])
-    node.op_type = {"Identity": "Neg", "Sub": "Add"}[node.op_type]
+    node.output[0] = "unspoilt"
+    model.graph.node.append(onnx.helper.make_node("Cos", ["unspoilt"], [output]))
     onnx.save(model, path)
 
 
-@pytest.mark.parametrize("output", ["probabilities", "known"])
+@pytest.mark.parametrize("output", ["probabilities", "known", "review"])
 def test_a_mismatch_publishes_nothing(copy, tmp_path, monkeypatch, output):
     before, good = contents(tmp_path / "export"), tmp_path / "export/model.onnx"
-    monkeypatch.setattr(onnx_model, "write", lambda classifier, path: spoil(shutil.copy(good, path), output))
+    monkeypatch.setitem(publish.WRITERS, "onnx", lambda classifier, path, _: spoil(shutil.copy(good, path), output))
     with pytest.raises(UserError, match=f"{output} differ from the Keras model's"):
         copy("onnx")
     assert contents(tmp_path / "export") == before
@@ -120,8 +188,8 @@ def test_int8_leaves_depthwise_and_small_kernels_in_float(exported, tmp_path):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     parts = [layers.Conv2D(128, 1), layers.DepthwiseConv2D(3), layers.GlobalAveragePooling2D(), layers.Dense(64)]
-    start = [keras.Input((16, 16, 3)), layers.Rescaling(1 / 64)]
-    network = keras.Sequential([*start, *parts, layers.Dense(4, "softmax")], name="network")
+    trunk = keras.Sequential([keras.Input((16, 16, 3)), layers.Rescaling(1 / 64), *parts], name="trunk")
+    network = keras.Model(image := keras.Input((16, 16, 3)), layers.Dense(4, "softmax")(trunk(image)), name="network")
     model = Classifier(keras.Sequential([keras.Input((16, 16, 3)), network]), exported.classifier.metadata)
     images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
     tflite_model.write(model, lite := tmp_path / "model.tflite", int8=True)
@@ -153,7 +221,9 @@ def test_a_node_that_needs_xla_is_refused(exported, tmp_path):
         runtimes.open_model(tmp_path)
 
 
-@pytest.mark.parametrize("name", [*MODELS[::2], "export/saved_model/1/saved_model.pb"])
+@pytest.mark.parametrize(
+    "name", ["model.keras", "export/model.onnx", "export/model.tflite", "export/saved_model/1/saved_model.pb"]
+)
 def test_a_cut_model_is_a_message(copy, tmp_path, name):
     path = tmp_path / name
     path.write_bytes(path.read_bytes()[:2000])

@@ -1,0 +1,1 @@
+"""A run's exports in every runtime that they are meant for."""

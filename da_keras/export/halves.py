@@ -1,0 +1,59 @@
+"""The two halves of every export: the body up to the trunk's features, and the head, which labels change."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from da_keras.backbones.transformer import scales_channels
+from da_keras.classifier.model import Classifier
+
+
+def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
+    """The model from resized images to features, with DINOv2's scaling of each channel as a plain product.
+
+    Converters take that for a matrix product. With `four_axes`, which is all that LiteRT's GPU delegate takes, a
+    transformer cuts its patches without a fifth.
+    """
+
+    def call(layer: Any, *inputs: Any, **options: Any) -> Any:
+        x: Any = inputs[0] if inputs else None
+        if scales_channels(layer):
+            return x * layer.get_weights()[0]
+        if four_axes and isinstance(layer, keras.layers.Reshape) and len(shape := layer.target_shape) == 4:
+            grid, patch = shape[:2]
+            if (x.shape[1:], shape[2:]) == ((grid * patch, grid * patch, 3), (grid, 3 * patch)):
+                return keras.layers.Lambda(lambda image: tf.nn.space_to_depth(image, patch))(x)
+        if isinstance(layer, keras.layers.Permute) and (layer.dims, x.ndim) == ((1, 3, 2, 4), 4):
+            return x  # The patches above are in this order already.
+        return layer(*inputs, **options)
+
+    return keras.models.clone_model(classifier.body, None, lambda layer: layer, call, recursive=True)
+
+
+def names(classifier: Classifier) -> list[str]:
+    """The outputs, in the order that a file lists them."""
+    return ["probabilities", "known", *["review"] * bool(classifier.review)]
+
+
+def _reaches(values: keras.KerasTensor, limit: Any) -> keras.KerasTensor:
+    return ops.cast(ops.greater_equal(values, limit), "float32")
+
+
+def head(classifier: Classifier, batch_size: int | None = None) -> keras.Model:
+    """The model from the trunk's features to `probabilities`, `known` and, under a promise, `review`, all float32."""
+    features = keras.Input(classifier.trunk.output_shape[1:], batch_size)
+    probabilities = classifier.head(features)
+    # Sums, products and comparisons keep to the operators that every runtime and delegate has.
+    is_unknown = np.arange(columns := probabilities.shape[1]) == classifier.runtime.unknown
+    outputs = {"probabilities": probabilities, "known": 1 - ops.sum(probabilities * np.float32([is_unknown]), axis=1)}
+    if classifier.review:
+        least, thresholds = classifier.review.limits(columns)
+        confidence = ops.max(probabilities, axis=1, keepdims=True)
+        highest = _reaches(probabilities, confidence)
+        tied = _reaches(ops.sum(highest, axis=1, keepdims=True), 1.5)
+        suspected = _reaches(probabilities, thresholds[None]) * (1 - highest * (1 - tied))
+        outputs["review"] = ops.max(ops.maximum(suspected, 1 - _reaches(confidence, float(least))), axis=1)
+    return keras.Model(features, outputs)
