@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import onnx
 import onnx.parser
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from da_keras.classifier import runtimes
 from da_keras.classifier.metadata import METADATA
@@ -83,11 +83,26 @@ def _rename(graph: onnx.GraphProto, prefix: str, names: dict[str, str]) -> None:
     del graph.value_info[:]
 
 
+def _subtract_tables(graph: onnx.GraphProto) -> None:
+    """OpenCV 5 fuses an added table, such as the tokens' positions, into the product before it for one batch size.
+
+    On a larger batch it then reads past the table's end. It leaves a subtraction alone.
+    """
+    tables = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    for node in graph.node:
+        if node.op_type == "Add" and (table := tables.get(node.input[1])):
+            node.op_type, node.input[1] = "Sub", f"{node.output[0]}/negated"
+            graph.initializer.append(numpy_helper.from_array(-numpy_helper.to_array(table), node.input[1]))
+    for name in tables.keys() - {name for node in graph.node for name in node.input}:
+        graph.initializer.remove(tables[name])
+
+
 def _trunk(classifier: Classifier, fixed: bool) -> onnx.ModelProto:
     resized = keras.Input(classifier.body.input_shape[1:], 1 if fixed else None)
     model = onnx_graph.convert(keras.Model(resized, halves.body(classifier)(resized)))
     graph, front, prefix = model.graph, _front(classifier.side, fixed), onnx_file.TRUNK
     graph.name = "da_keras"
+    _subtract_tables(graph)
     _rename(graph, prefix, {"x": f"{prefix}front/resized", "y": _FEATURES})
     _rename(front, f"{prefix}front/", {"images": "images"})
     front.node.extend(graph.node)
