@@ -11,11 +11,13 @@ from da_keras import files
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.presets import PRESETS
 from da_keras.classifier.model import Classifier
+from da_keras.classifier.observation import Reading
 from da_keras.data import collection, rows
 from da_keras.data.cache import Cache
 from da_keras.data.decode import depth
 from da_keras.data.entry import Entry, shared_ranges
 from da_keras.data.places import Places
+from da_keras.errors import UserError
 from da_keras.features.precision import true_float32
 from da_keras.features.reader import FeatureReader, feature_rows
 from da_keras.progress import threaded
@@ -38,9 +40,9 @@ class CachedClassifier:
         metadata, trunk = self.classifier.metadata, self.classifier.trunk
         if not (used := metadata.get("features")) or (name := metadata["backbone"]["name"]) not in PRESETS:
             return None
-        size, layers = metadata["crop"], len(self.classifier.widths) > 1
-        backbone = Backbone(name, "", size, size == metadata["side"], cache=self.places.cache, layers=layers)
-        if files.fingerprint(backbone.recipe()) != used["recipe"] or not layers:
+        backbone = Backbone(name, "", metadata["crop"], metadata["crop"] == metadata["side"], cache=self.places.cache)
+        # A later release may read the same backbone in another way.
+        if files.fingerprint(backbone.recipe()) != used["recipe"]:
             return None
         backbone.frozen_trunk = trunk
         return FeatureReader(backbone, exact=not used["rounded"])
@@ -102,17 +104,20 @@ class CachedClassifier:
             results[row] = dataclasses.replace(entry, label=entries[row].label), reason
         return results
 
-    def stream(
-        self, entries: Sequence[Entry], as_in_run: bool
-    ) -> Iterator[tuple[Entry, np.ndarray | str, np.ndarray | None]]:
-        """Each entry with its probabilities and features, or with why it has none."""
+    def _read(self, checked: Sequence[tuple[Entry, str]], exact: bool) -> list[Reading]:
+        if not (readable := [entry for entry, reason in checked if not reason]):
+            return [Reading(*each) for each in checked]
+        probabilities = self.probabilities(features := self.features(readable, exact))
+        if self._reader and self._reader.is_rounded and not exact:
+            probabilities = self._settled(readable, probabilities)
+        results = zip(probabilities, features, strict=True)
+        return [Reading(entry, reason) if reason else Reading(entry, *next(results)) for entry, reason in checked]
+
+    def stream(self, entries: Sequence[Entry], as_in_run: bool) -> Iterator[Reading]:
         checked, exact = self.checked(entries), len(entries) <= _FEW and not as_in_run
-        for start in range(0, len(checked), _AT_ONCE):
-            part = checked[start : start + _AT_ONCE]
-            results: Iterator[tuple[np.ndarray, np.ndarray]] = iter(())
-            if readable := [entry for entry, reason in part if not reason]:
-                probabilities = self.probabilities(features := self.features(readable, exact))
-                if self._reader and self._reader.is_rounded and not exact:
-                    probabilities = self._settled(readable, probabilities)
-                results = zip(probabilities, features, strict=True)
-            yield from ((entry, reason, None) if reason else (entry, *next(results)) for entry, reason in part)
+        for start in range(0, len(entries), _AT_ONCE):
+            part = slice(start, start + _AT_ONCE)
+            try:
+                yield from self._read(checked[part], exact)
+            except (OSError, UserError):  # A camera's folder may have lost or replaced an image since it was checked.
+                yield from self._read(self.checked(entries[part]), exact)

@@ -163,7 +163,7 @@ def assemble(
         "camera_ranges": [list(levels) for levels in sorted({entry.range for entry in target if entry.range})],
     }
     parts = Classifier(model, deciding)
-    published = not tower.trunk and backbone.has_pinned_weights
+    published = not tower.trunk and backbone.has_pinned_weights and backbone.layers
     metadata = {
         "format_version": FORMAT_VERSION,
         "model_id": files.fingerprint([deciding, parts.trunk_id, _digest(parts.head)])[:ID_LENGTH],

@@ -1,7 +1,6 @@
 """The one way that `predict`, `evaluate` and `monitor` pass image files through a model."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def stream(runtime: Runtime, entries: Sequence[Entry], places: Places, features:
     if runtime.classifier:
         from da_keras.classifier.cached import CachedClassifier
 
-        yield from itertools.starmap(Reading, CachedClassifier(runtime.classifier, places).stream(entries, features))
+        yield from CachedClassifier(runtime.classifier, places).stream(entries, features)
         return
     for entry, result in bar(runtime.stream(entries), "Predicting", len(entries)):
         if isinstance(result, UnreadableImage):

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 from da_keras import UserError, adapt, files, load_classifier
+from da_keras.classifier.review import Review
 from da_keras.data.decode import decode
 from tests import helpers, pictures
+from tests.export.models import colour_classifier
 
 STORED = helpers.ROOT / "tests/stored/format1.keras"
 
@@ -33,6 +35,13 @@ def test_a_model_of_format_1_reads_deep_images_as_it_did():
     found = classifier.predict([deep, (deep >> 8).astype("u1")])
     np.testing.assert_allclose(*found.probabilities, atol=1e-6)
     assert list(found.known) == [1, 1]
+
+
+def test_the_model_id_changes_with_all_that_decides_an_answer_and_nothing_else():
+    changes = [{}, {"unknown_logit": 2.001}, {"mixing": 1e-6}, {"names": tuple("abcd")}, {"review": Review(0.61)}]
+    ids = [colour_classifier(**change).model_id for change in changes]
+    assert len(set(ids)) == len(changes) and colour_classifier().model_id == ids[0]
+    assert load_classifier(STORED).model_id == files.sha256(STORED)[:16]
 
 
 def test_the_classifier_needs_only_keras(finished_run):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 from da_keras import UserError
 from da_keras.classifier import runtimes
+from da_keras.classifier.review import Review
 from da_keras.commands import inference
 from da_keras.data.places import Places
 from tests import helpers
@@ -52,6 +54,44 @@ def test_predictions_say_how_known_each_image_is(model, tmp_path):
         "1.png,unknown,0.800000,0.200000",
         "'=broken.jpg,,,",
     ]
+
+
+def test_review_and_probabilities_are_columns(model, tmp_path):
+    model["review"] = Review(watched={1: 0.1}).to_json()
+    (draw(tmp_path, images=[0, 1]) / "images/broken.jpg").write_text("not a picture")
+    predict(tmp_path, output := tmp_path / "new.csv")
+    inference.predict(tmp_path, str(tmp_path / "images"), output, Places(tmp_path / "emptied"), probabilities=True)
+    assert output.read_text().split() == [
+        "path,label,confidence,known,review,p:mug,p:pen,p:unknown",
+        "0.png,mug,0.800000,0.900000,1,0.800000,0.100000,0.100000",
+        "1.png,pen,0.800000,0.900000,0,0.100000,0.800000,0.100000",
+        "broken.jpg,,,,1,,,",
+    ]
+
+
+def test_heat_maps_stay_in_their_folder(finished_run, domains, tmp_path):
+    (tmp_path / "lists").mkdir()
+    image = Path(shutil.copy(next(domains[1].glob("*/*.png")), tmp_path / "a.png"))
+    (listed := tmp_path / "lists/list.txt").write_text("../a.png\n")
+
+    def run(model, images, folder):
+        inference.predict(model, str(images), tmp_path / "new.csv", Places(), heatmaps=tmp_path / folder)
+
+    run(onnx := finished_run / "export/model.onnx", listed, "maps")
+    (picture,) = tmp_path.rglob("*.jpg")
+    assert picture.is_relative_to(tmp_path / "maps") and Image.open(picture).size == Image.open(image).size
+    with pytest.raises(UserError, match="among the images"):
+        run(finished_run, tmp_path, "maps")
+    with pytest.raises(UserError, match="needs the Keras model"):
+        run(Path(shutil.copy(onnx, tmp_path)), listed, "maps")
+
+
+def test_predict_on_onnx_imports_little(finished_run, domains, tmp_path):
+    flags = helpers.flags(model=finished_run / "export/model.onnx", images=domains[1], output=tmp_path / "new.csv")
+    result = helpers.command("predict", *flags, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "24 images" in result.stdout and "onnxruntime" in imported
+    assert not imported & {"tensorflow", "keras", "onnx", "scipy", "sklearn", "jinja2"}
 
 
 EDITS = {
