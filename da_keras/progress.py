@@ -23,11 +23,12 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 def bar(items: Iterable[T], description: str, total: int, unit: str = "image", **options: Any) -> Iterable[T]:
     """A bar with the time left, shown when the log is. It is redrawn rarely when the screen is a file."""
-    from tqdm import tqdm
+    if total < 2 or not log.isEnabledFor(logging.INFO):
+        return items
+    from tqdm import tqdm  # It takes longer to import than a small model takes to answer.
 
     interval = 0.2 if sys.stderr.isatty() else _FILE_INTERVAL
-    shown = log.isEnabledFor(logging.INFO) and total > 0
-    return tqdm(items, description, total, unit=unit, mininterval=interval, disable=not shown, **options)
+    return tqdm(items, description, total, unit=unit, mininterval=interval, **options)
 
 
 @contextlib.contextmanager
