@@ -1,5 +1,6 @@
 """The decoder that serves training and prediction."""
 
+import importlib
 import io
 import os
 import re
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from da_keras.data.decode import formats, tiff
+from da_keras.data.decode import formats
 from da_keras.data.decode.depth import Ranges
 from da_keras.data.decode.formats import JPEG_SIGNATURE, PNG_SIGNATURE
 from da_keras.data.decode.picture import MAX_BYTES, Picture, UnreadableImage
@@ -64,7 +65,8 @@ _READERS = {
     "HEIC": formats.heif,
     "JPEG 2000": formats.jpeg2000,
     "PNM": formats.pnm,
-    "TIFF": tiff.read,
+    # tifffile is slow to import, and most commands meet no TIFF.
+    "TIFF": lambda data: importlib.import_module("da_keras.data.decode.tiff").read(data),
 }
 
 

@@ -4,7 +4,6 @@ import io
 from typing import Any
 
 import numpy as np
-import tifffile
 from PIL import ExifTags, Image
 
 from da_keras.data.decode import formats, to_png
@@ -22,6 +21,8 @@ def _of_array(name: str, pixels: np.ndarray, tags: tuple[Any, ...] = ()) -> byte
     pixels = pixels[..., 0] if channels == 1 else pixels
     if pixels.dtype == np.uint8:
         return to_png(pixels)
+    import tifffile
+
     layout: dict[str, Any] = {
         "photometric": "rgb" if channels > 2 else "minisblack",
         "extrasamples": [2] * (1 - channels % 2),
