@@ -83,10 +83,12 @@ def application(run: Run, secret: str) -> flask.Flask:
     @app.errorhandler(UserError)
     @app.errorhandler(OSError)
     @app.errorhandler(HTTPException)
-    def explain(error: Exception) -> tuple[dict[str, Any], int]:
+    def explain(error: Exception) -> flask.Response:
         if isinstance(error, HTTPException):
-            return {"error": error.description}, error.code or 500
-        return {"error": str(error)}, 409 if isinstance(error, UserError) else 500
+            return flask.Response(error.description, error.code, mimetype="text/plain")
+        # A page that is opened while the run is being finished loads itself again.
+        status, headers = (409, {"Refresh": "3"}) if isinstance(error, UserError) else (500, {})
+        return flask.Response(str(error).encode(errors="replace"), status, headers, "text/plain")
 
     def session() -> Session:
         with turn:

@@ -19,7 +19,7 @@ from da_keras.errors import UserError
 from da_keras.evaluation.guarantees import Promise
 from da_keras.evaluation.intervals import Sample
 
-ORIGIN = "the live page"
+ORIGIN, _CONFIRMED = "the live page", "the live page, when queried"
 SKIPPED = ""
 _SUGGESTIONS, _BARS = 9, 30
 # Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago.
@@ -144,7 +144,7 @@ class Session:
         return name
 
     def record(self, digest: str, role: str, label: str | None, was: str | None) -> bool:
-        """Stores a label or `SKIPPED`, or with `None` takes the answer back.
+        """Stores a label or `SKIPPED`, or with `None` takes the answer back. A label that is repeated is confirmed.
 
         Returns False, and stores nothing, if the image's answer or role is no longer the one that the user saw.
         """
@@ -156,7 +156,7 @@ class Session:
         if label is None:
             self.log.withdraw(image, ORIGIN)
         else:
-            self.log.answer(image, label or None, ORIGIN)
+            self.log.answer(image, label or None, _CONFIRMED if label == was else ORIGIN)
         before, classes = self._history[self._labels], self.classes
         if role == TEACH:
             self._learn()
@@ -203,7 +203,7 @@ class Session:
         for digest, last in self.log.answers.items():
             if digest in self.rows and (label := self.label_of(digest)) is not None:
                 row = self.rows[digest]
-                other = int(self.posterior.contradicted[row])
+                other = NO_LABEL if last.origin == _CONFIRMED else int(self.posterior.contradicted[row])
                 doubt = None if other == NO_LABEL else self.classes.other if other == NO_CLASS else self.names[other]
                 name = self.images[row].name
                 found.append({"id": digest, "name": name, "role": last.role, "label": label, "doubt": doubt})
@@ -212,12 +212,14 @@ class Session:
     def _teaching(self) -> dict[str, Any]:
         count, full = len(self._labels), window_of(len(self.classes.names))
         now, then = (self._answers_after(n)[self._untaught] for n in (count, max(count - full, 0)))
+        is_stable = kappa(now, then) >= STABLE
         return {
             "window": min(count, full),
             "changed": int(np.sum(now != then)),
             "images": len(now),
             "series": [self._changes[n] for n in range(count - _BARS + 1, count + 1) if n in self._changes],
-            "enough": count >= full and kappa(now, then) >= STABLE,
+            "stable": is_stable,
+            "enough": is_stable and count >= full,
         }
 
     def _checking(self) -> dict[str, Any]:

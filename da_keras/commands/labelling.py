@@ -73,7 +73,7 @@ def write_page(run: RunDirectory) -> None:
 
 
 def _start_worker() -> None:
-    """Ends with the server, however that ends, and never takes a core that an answer is waiting for."""
+    """Ends with the server, however that ends, and yields the cores to it."""
 
     def follow() -> None:
         if parent := multiprocessing.parent_process():
@@ -83,7 +83,7 @@ def _start_worker() -> None:
     threading.Thread(target=follow, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
-        os.nice(10)
+        os.nice(3)
     cli.start_tensorflow()
 
 
@@ -149,6 +149,8 @@ class LiveRun:
         if self._worker:
             self._worker.shutdown(wait=False, cancel_futures=True)
             self._worker = None
+            for process in multiprocessing.active_children():
+                process.terminate()
 
     def close(self) -> None:
         self._release()

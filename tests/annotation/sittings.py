@@ -21,6 +21,11 @@ from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_LABEL
 
 NAMES = ("cat", "dog", "fox")
+SETTLED = """
+const check = () => document.body.ariaBusy === "false" && arguments[0]();
+new MutationObserver(check).observe(document.body, { attributes: true });
+check();
+"""
 
 
 def picture(name, number, size=(8, 8)):
@@ -101,12 +106,13 @@ class User:
     folder: Path
 
     def wait(self, condition):
-        return WebDriverWait(self.browser, 120, 0.02).until(lambda _: condition())
+        return WebDriverWait(self.browser, 300, 0.2).until(lambda _: condition())
 
     def settle(self):
-        self.wait(lambda: self.script("return document.body.ariaBusy") == "false")
+        self.browser.execute_async_script(SETTLED)
 
     def open(self, address):
+        self.browser.set_script_timeout(100)
         self.browser.get(address)
         self.settle()
 

@@ -121,7 +121,7 @@ def test_looking_back_changes_nothing_and_undo_and_redo_do(either, user):
     assert either.logged() == {name: given[name] for name in names[:2]}
 
 
-def test_one_slip_among_many_labels_is_queried_at_once(either, user):
+def test_one_slip_among_many_labels_is_queried_at_once_and_can_be_changed_or_kept(either, user):
     either.open(count=150)
     given = user.label(9)
     for _ in range(15):
@@ -134,6 +134,11 @@ def test_one_slip_among_many_labels_is_queried_at_once(either, user):
     assert user.shown == slipped and f"point to “{given[slipped]}”" in user.find("#query").text
     user.press("!")
     assert user.shown != slipped and either.logged() == given
+    user.press("z", held=Keys.CONTROL)
+    assert user.find("#query").is_displayed() and user.text("#to-review span") == "1?"
+    user.press(Keys.ENTER)
+    user.open(either.address)
+    assert user.text("#to-review span") == "" and either.logged()[slipped] == NAMES[(number + 1) % 3]
 
 
 def test_the_grid_shows_earlier_rounds_and_corrects_them(either, user):

@@ -67,7 +67,7 @@ def test_a_bad_answer_gets_its_reason_and_is_not_stored(body, status):
     session, client = client_of()
     good = {**session.state()["next"]["teach"], "label": "cat"}
     reply = client.post("/secret/answers", json=body and {**good, **body})
-    assert reply.status_code == status and reply.json["error"] and not session.log.answers
+    assert reply.status_code == status and reply.mimetype == "text/plain" and not session.log.answers
 
 
 def test_it_listens_on_loopback_with_a_new_secret_each_time_and_a_port_in_use_is_refused():

@@ -4,8 +4,9 @@ const backend = (() => {
     const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
     const response = await fetch(path, body && post).catch(() => null);
     if (response?.ok) return response;
-    throw new Error((await response?.json().catch(() => null))?.error ??
-      "The server does not answer. Your earlier answers are saved: start it again, and open the address that it prints.");
+    const isOurs = response?.headers.get("Content-Type")?.startsWith("text/plain");
+    throw new Error(isOurs ? await response.text()
+      : "The server does not answer. Your earlier answers are saved: start it again, and open the address that it prints.");
   }
   const json = async (path, body) => (await call(path, body)).json();
 

@@ -8,9 +8,9 @@ const search = $("search"), sourceExamples = new Map(data.examples);
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 let state, answers = new Map(), classes = [], folded = new Map(), numbered = true;
-let part = "teach", card = null, queried = false, returnTo = null, aim = "", busy = false, advised = false;
+let part = "teach", card = null, returnTo = null, aim = "", busy = false, advised = false;
 let listed = [], active = null, shown = PAGE, gridShown = GRID_PAGE, heating = false, heatWanted = false, lastTap = 0;
-const undone = [], done = [], confirmed = new Set(), options = new Map();
+const undone = [], done = [], options = new Map();
 
 const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -28,6 +28,12 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+function groupBy(items, keyOf) {
+  const groups = new Map(items.map((item) => [keyOf(item), []]));
+  for (const item of items) groups.get(keyOf(item)).push(item);
+  return groups;
+}
+
 const thumb = (id) => element("img", { loading: "lazy", alt: "", src: backend.picture(id, "small") });
 
 // Changing the state
@@ -36,9 +42,9 @@ function take(next) {
   if (JSON.stringify(next.classes) !== JSON.stringify(state?.classes)) {
     folded = new Map(next.classes.map((name) => [name, fold(name)]));
     classes = next.classes.toSorted((a, b) => collator.compare(folded.get(a), folded.get(b)));
-    // Where a name begins with a digit, digits must search, unless each class is its own digit's key.
+    // Where a name begins with a digit, digits must search.
     numbered = ![...folded.values()].some((key) => /^\d/.test(key));
-    $("aim")?.replaceChildren(new Option("Most useful images", ""), ...classes.map((name) => new Option(`Find more: ${name}`, name)));
+    $("aim")?.replaceChildren(new Option("Most useful", ""), ...classes.map((name) => new Option(`Find more: ${name}`, name)));
   }
   state = next;
   answers = new Map(state.answers.map((answer) => [answer.id, answer]));
@@ -57,10 +63,10 @@ async function act(action) {
   document.body.ariaBusy = busy = false;
 }
 
-async function go(toPart, toCard = state.next[toPart] ?? null, query = false) {
+async function go(toPart, toCard = state.next[toPart] ?? null) {
   const changed = toCard?.id !== card?.id, source = toCard && backend.picture(toCard.id, "large");
   const readable = !toCard || !backend.live || (await preload(source));
-  [part, card, queried] = [toPart, toCard && { ...toCard, readable, was: labelOf(toCard) }, query];
+  [part, card] = [toPart, toCard && { ...toCard, readable, was: labelOf(toCard) }];
   if (changed && card) viewer.show(source, backend.picture(card.id, "full"));
   if (changed) [$("heat").hidden, $("caption").textContent, shown, $("classes").scrollTop] = [true, "", PAGE, 0];
   show();
@@ -82,14 +88,15 @@ const answer = (label) => act(async () => {
   if (!card || label === null || label === undefined || (label && !card.readable)) return;
   const target = card, { was } = card, before = answers;
   search.value = "";
-  if (queried) confirmed.add(card.id);
-  if (label !== was || label !== labelOf(card)) {
-    if (!(await record(target, label, was))) return;
+  // To give a queried label again is to stand by it, and the query ends.
+  const isNews = label !== was || label !== labelOf(card) || answers.get(card.id)?.doubt;
+  if (isNews && !(await record(target, label, was))) return;
+  if (label !== was) {
     done.push({ target, was, label: labelOf(target) });
     undone.length = 0;
   }
-  const doubted = state.answers.findLast(({ id, doubt }) => doubt && !confirmed.has(id) && before.get(id)?.doubt !== doubt);
-  if (doubted) return go("teach", doubted, true);
+  const doubted = state.answers.findLast(({ id, doubt }) => doubt && before.get(id)?.doubt !== doubt);
+  if (doubted) return go("teach", doubted);
   if (returnTo) return open(returnTo);
   if (part === "teach" && !aim && !advised && (state.teach?.enough || !state.next.teach) && state.next.measure) {
     advised = true;
@@ -152,9 +159,19 @@ async function refresh() {
 function option(name) {
   if (!options.has(name)) {
     const parts = [element("kbd"), element("b", {}, name), element("small"), element("span")];
-    options.set(name, element("button", { tabIndex: -1, className: "once", onclick: () => answer(name) }, ...parts));
+    const events = { onclick: () => answer(name), onpointerenter: () => compare(name), onpointerleave: () => compare(active) };
+    options.set(name, element("button", { tabIndex: -1, className: "once", ...events }, ...parts));
   }
   return options.get(name);
+}
+
+// A closer look at one class's examples, where there is room for it.
+function compare(name) {
+  const ids = (options.get(name)?.lastChild.ids ?? "").split(",").filter(Boolean);
+  if ($("compare").ids === ids.join()) return;
+  $("compare").ids = ids.join();
+  const images = ids.map((id) => element("img", { loading: "lazy", alt: "", src: backend.picture(id, "large") }));
+  $("compare").replaceChildren(...(ids.length ? [element("p", { className: "note" }, `Examples of “${name}”`), ...images] : []));
 }
 
 function highlight(label) {
@@ -163,6 +180,7 @@ function highlight(label) {
   const button = listed.includes(active) ? option(active) : active === data.unknown ? $("none") : active === SKIPPED ? $("skip") : null;
   button?.classList.add("active");
   button?.scrollIntoView({ block: "nearest" });
+  compare(active);
 }
 
 function showClasses() {
@@ -172,7 +190,7 @@ function showClasses() {
   const rank = (name) => (folded.get(name) === query ? 0 : folded.get(name).startsWith(query) ? 1 : 2);
   listed = [...new Set([...first, ...classes])].filter((name) => query.split(" ").every((word) => folded.get(name).includes(word)));
   if (query) listed.sort((a, b) => rank(a) - rank(b));
-  const taught = Map.groupBy(given("teach").filter(({ id }) => id !== card?.id), (each) => each.label);
+  const taught = groupBy(given("teach").filter(({ id }) => id !== card?.id), (each) => each.label);
   const buttons = listed.slice(0, shown).map((name, place) => {
     const [key, , share, pictures] = option(name).children;
     const examples = sourceExamples.get(name) ?? (taught.get(name) ?? []).slice(0, EXAMPLES).map(({ id }) => id);
@@ -246,13 +264,15 @@ function chart(description, bars, places) {
 }
 
 function teachingGuide() {
-  const { changed, window, images, series = [], enough } = state.teach ?? {}, most = Math.max(1, ...series);
+  const { changed, window, images, series = [], stable, enough } = state.teach ?? {}, most = Math.max(1, images / 20, ...series);
   chart("The answers that each of the latest labels changed", series.map((count) => [0, Math.sqrt(count / most)]), 30);
   if (!backend.live) return ["The model learns from these.", "The most useful come first, so stop when you like: fifty is a good round."];
   if (!window) return ["The model learns from each answer, then asks for the image that helps most.", "Its suggestion is highlighted, and may be wrong."];
   return [
     `Your last ${window > 1 ? counted(window, "label") : "label"} changed ${changed.toLocaleString("en")} of the model's ${counted(images, "answer")}.`,
-    aim ? `Showing images that may be “${aim}”.` : enough ? "More teaching is not worth it: go on to the spot check." : "Teaching still pays. Keep going.",
+    aim ? `Showing images that may be “${aim}”.`
+      : enough ? "More teaching is not worth it: go on to the spot check."
+      : stable ? "Give a few more, to see if it has settled." : "Teaching still pays. Keep going.",
   ];
 }
 
@@ -273,9 +293,9 @@ function checkingGuide() {
 function showGrid() {
   const query = fold($("filter").value), kind = $("kind").value;
   const found = state.answers.filter((each) => (!kind || each.role === kind) && fold(`${nameOf(each.label)} ${each.name}`).includes(query));
-  const groups = Map.groupBy(found.toReversed(), (each) => (each.doubt ? null : each.label));
+  const groups = groupBy(found.toReversed(), (each) => (each.doubt ? null : each.label));
   const order = [...new Set([null, ...classes, data.unknown, ...groups.keys()])].filter((label) => groups.has(label));
-  const correct = (each) => () => act(() => ((returnTo = "review"), go(each.role, each, Boolean(each.doubt))));
+  const correct = (each) => () => act(() => ((returnTo = "review"), go(each.role, each)));
   const captionOf = (each) => (each.doubt ? `${nameOf(each.label)}?` : each.role === "teach" ? "taught" : "spot check");
   const cells = order.flatMap((label) => [label, ...groups.get(label)]);
   $("grid").replaceChildren(...cells.slice(0, gridShown).map((each) => each?.id
@@ -356,6 +376,7 @@ function actionOf(event) {
     ...(backend.live && part === "teach" && { "*": () => aimAt(folded.has(active) && (search.value || !aim) ? active : "") }),
   };
   if (search.value || key in always) return always[key];
+  // Classes that are single digits have their own keys.
   if (/^\d$/.test(key) && !numbered) return classes.every((name) => name.length === 1) && folded.has(key) ? () => answer(key) : undefined;
   if (/^[1-9]$/.test(key)) return () => answer(listed[key - 1]);
   return {
@@ -392,7 +413,7 @@ addEventListener("focus", () => state && refresh());
 addEventListener("storage", refresh);
 
 const clicks = {
-  none: () => answer(data.unknown), skip: () => answer(SKIPPED), keep: () => ((queried = true), answer(labelOf(card))), change,
+  none: () => answer(data.unknown), skip: () => answer(SKIPPED), keep: () => answer(labelOf(card)), change,
   back: () => look(-1), forward: () => look(1), undo, redo, submit, why: () => toggleHeat(), help: () => $("keys").showModal(),
   in: viewer.zoomIn, out: viewer.zoomOut, scale: viewer.toggle,
   ...Object.fromEntries(PARTS.map((each) => [`to-${each}`, () => act(() => open(each))])),

@@ -22,10 +22,10 @@ const backend = (() => {
   }
 
   // There is no model here to update. A label is queried if the model and the most similar labelled images all say another.
-  function doubt({ id, label }, answers) {
+  function doubt({ id, label, kept }, answers) {
     const card = asked.get(id), guess = card?.likely?.[0][0];
     const near = (card?.similar ?? []).map((i) => answers.get(data.questions[i].id)?.label).filter(Boolean).slice(0, WITNESSES);
-    return label && label !== guess && near.length === WITNESSES && near.every((each) => each === guess) ? guess : null;
+    return label && !kept && label !== guess && near.length === WITNESSES && near.every((each) => each === guess) ? guess : null;
   }
 
   function state() {
@@ -57,7 +57,7 @@ const backend = (() => {
     // A clock that is behind the run's must not make a correction older than what it corrects.
     const time = new Date(Math.max(Date.now(), Date.parse(data.times[id]) + 1000 || 0)).toISOString();
     if (label === null) delete own[id];
-    else own[id] = { id, name, cell, role, label, time, picture };
+    else own[id] = { id, name, cell, role, label, time, picture, kept: label === was };
     withStorage(() => localStorage.setItem(STORE, JSON.stringify(own)));
     return state();
   }
