@@ -29,14 +29,6 @@ def _covariance_factor(x: Tensor) -> Tensor:
     return (x - ops.mean(x, axis=0)) / ops.sqrt(ops.maximum(_rows(x) - 1, 1))
 
 
-def _covariance_products(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """|C_s|_F^2 + |C_t|_F^2 and <C_s, C_t>_F, both over 4 d^2."""
-    scale = (2 * source.shape[-1]) ** -0.5
-    s, t = _covariance_factor(_precise(source)) * scale, _covariance_factor(_precise(target)) * scale
-    ss, tt, st = (ops.sum(ops.square(_gram(a, b))) for a, b in ((s, s), (t, t), (s, t)))
-    return ss + tt, st
-
-
 def coral(source: Tensor, target: Tensor) -> Tensor:
     """Correlation alignment, |C_s - C_t|_F^2 / (4 d^2) (Sun and Saenko, 2016).
 
@@ -46,17 +38,22 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
         source: `[n_s, d]`.
         target: `[n_t, d]`.
     """
-    squares, product = _covariance_products(source, target)
-    return ops.relu(squares - 2 * product)
+    scale = (2 * source.shape[-1]) ** -0.5
+    s, t = _covariance_factor(_precise(source)) * scale, _covariance_factor(_precise(target)) * scale
+    ss, tt, st = (ops.sum(ops.square(_gram(a, b))) for a, b in ((s, s), (t, t), (s, t)))
+    return ops.relu(ss + tt - 2 * st)
 
 
 def relative_coral(source: Tensor, target: Tensor) -> Tensor:
-    """`coral` as a share of the covariances' size, |C_s - C_t|_F^2 / (|C_s|_F^2 + |C_t|_F^2).
+    """`coral` relative to the features' spread, |C_s - C_t|_F^2 / (trace C_s + trace C_t)^2.
 
-    It lies between 0 and 1, whatever the width and the scale of the features.
+    It lies between 0 and 1, whatever the width and the scale of the features. Dividing by the covariances' norms
+    would reward merging classes, since two batches agree best on a covariance of low rank.
     """
-    squares, product = _covariance_products(source, target)
-    return ops.relu(squares - 2 * product) / (squares + _TINY)
+    source, target = _precise(source), _precise(target)
+    spread = sum(ops.sum(ops.square(_covariance_factor(x))) for x in (source, target))
+    scale = ops.sqrt(2 * source.shape[-1] / (spread + _TINY))
+    return coral(source * scale, target * scale)
 
 
 def mmd(

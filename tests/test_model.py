@@ -41,7 +41,7 @@ def test_coral_pulls_alike_at_any_scale_and_shrinks_nothing(width):
 
     def relative(x):
         a, b = np.cov(x.T), np.cov(target.T)
-        return np.square(a - b).sum() / (np.square(a).sum() + np.square(b).sum())
+        return np.square(a - b).sum() / np.trace(a + b) ** 2
 
     step = np.random.default_rng(1).normal(size=source.shape)
     expected = (relative(source + 1e-5 * step) - relative(source - 1e-5 * step)) / 2e-5
