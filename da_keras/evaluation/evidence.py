@@ -205,7 +205,12 @@ def assess(
         "scores": scores,
         "not_scored": known.left_out(),
         "measured": bool(found),
-        "measured_on": found and {"images": found["images"], "scenes": found["scenes"]},
+        "measured_on": found
+        and {
+            "images": found["images"],
+            "scenes": found["scenes"],
+            "by": "spot check" if sample is checked else "own labels",
+        },
         "accuracy": found and found["accuracy"],
         "accuracy_range": found and found["interval"],
         "basis": basis,

@@ -8,6 +8,9 @@ from pathlib import PurePath
 
 from da_keras.data.entry import Entry
 
+# A name may start with its camera's.
+_ABSOLUTE_FOLDER = re.compile(r"(?:^|(?<=/))(?:/|~/|file:|[A-Za-z]:[\\/]|\\\\).+[\\/]")
+
 
 def last_part(spec: str) -> str:
     """Of a path. `tfds:<name>` and `hf:<repository>` stay whole."""
@@ -19,15 +22,12 @@ def shortener(*domains: Iterable[Entry]) -> Callable[[str], str]:
 
     What stays is the path below the folder that a domain's images share, and at most one folder of it.
     """
-    kept = {}
+    kept: dict[str, str] = {}
     for entries in domains:
-        folders = {str(entry.path.parent) for entry in entries if entry.name.endswith(str(entry.path))}
-        folders = set(filter(os.path.isabs, folders))
-        levels = zip(*(PurePath(folder).parts for folder in folders), strict=False)
-        shared = list(itertools.takewhile(lambda names: len(set(names)) == 1, levels))
-        for folder in folders:
-            is_below = len(PurePath(folder).parts) > len(shared)
-            kept[os.path.join(folder, "")] = os.path.join(PurePath(folder).name, "") if is_below else ""
+        matches = filter(None, (_ABSOLUTE_FOLDER.search(entry.name) for entry in entries))
+        folders = {found[0]: re.split(r"[\\/]+", found[0])[:-1] for found in matches}
+        shared = list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False)))
+        kept |= {folder: f"{parts[-1]}/" if len(parts) > len(shared) else "" for folder, parts in folders.items()}
     longest_first = sorted(kept, key=len, reverse=True)
 
     def shorten(text: str) -> str:

@@ -27,19 +27,12 @@ _MANY_UNKNOWN = 10
 _SKEW = 30
 # In points: a round of labels that moved the result by less has bought little.
 _LITTLE_CHANGE = 2
+_SMALL_ROUND = 10
 # Commands are for the run's own folder, so that they name no path and outlive a move.
 _HERE = "=."
 
 
-class _Step(enum.Enum):
-    """The value is the command."""
-
-    COLLECT = "train --run_dir=."
-    CHECK = "label --run_dir=. --spot_check"
-    TEACH = "label --run_dir=."
-    IMPROVE = "train --run_dir=. --source=<source> --source=<more images>"
-    DECIDE = "train --run_dir=. --max_error=<percent>"
-    SHIP = "monitor --model=. --images=<new images> --output=drift.json --fail_on_drift"
+_Step = enum.Enum("_Step", "COLLECT CHECK TEACH IMPROVE DECIDE SHIP")
 
 
 def span(interval: Sequence[float]) -> str:
@@ -72,11 +65,17 @@ def _alarms(figures: Figures) -> Iterator[str]:
     classes, measured = figures["classes"], figures["measured"]
     if figures["unknown_share"] > _MOSTLY_UNKNOWN and not (measured and figures["accuracy_range"][0] >= RED_BELOW):
         yield f"{figures['unknown_share']:.0f}% of the images fit none of the classes."
-    name = max(classes, key=lambda name: classes[name]["share"])
-    others = [row for other, row in classes.items() if other != name and row["images"]]
+    known = {name: row for name, row in classes.items() if name.casefold() != UNKNOWN}
+    name, classed = max(known, key=lambda name: known[name]["share"]), sum(row["share"] for row in known.values())
+    others = [row for other, row in known.items() if other != name and row["images"]]
     # A high accuracy clears nothing here: it is what a model scores that never finds a rare class.
     found = measured and others and sum(row["recall"] for row in others) / len(others) >= RED_BELOW
-    if classes[name]["share"] >= _NEARLY_ALL > figures["unknown_share"] and not found:
+    if (
+        len(known) > 1
+        and classed >= 100 - _MOSTLY_UNKNOWN
+        and known[name]["share"] >= _NEARLY_ALL * classed / 100
+        and not found
+    ):
         yield (
             f"The model answers {name} for {classes[name]['share']:.0f}% of the images, and nothing shows that it "
             "finds the other classes."
@@ -91,12 +90,13 @@ def _is_missed(row: Figures) -> bool:
 
 
 def _is_stalled(labels: Figures | None) -> bool:
-    """Whether the last round of labels left the answers, and the accuracy, about where they were."""
+    """Whether the last round of labels left both the answers and the measured accuracy about where they were."""
     if not labels:
         return False
-    *_, before, last = {"changed": 0, "accuracy": None}, *labels["rounds"]
-    pairs = [(last.get(key), before.get(key)) for key in ("changed", "accuracy")]
-    return all(abs(now - then) < _LITTLE_CHANGE for now, then in pairs if now is not None and then is not None)
+    *_, before, last = {"labels": 0, "changed": 0, "accuracy": labels["measured"]["before"]}, *labels["rounds"]
+    if last["labels"] - before["labels"] < _SMALL_ROUND or before.get("accuracy") is None:
+        return False
+    return max(abs(last["changed"] - before["changed"]), last["accuracy"] - before["accuracy"]) < _LITTLE_CHANGE
 
 
 def _obstacle(figures: Figures, alarms: Sequence[str]) -> str | None:
@@ -134,8 +134,9 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
             return "red", "No: the answers look wrong.", step
         return "amber", "Not yet: nobody has checked its answers.", step
     low, high = figures["accuracy_range"]
+    would_narrow = waiting and figures["measured_on"]["by"] == "spot check"
     if figures["measured_on"]["scenes"] < FEW_SCENES and high >= GREEN_FROM and not alarms:
-        return "amber", "Not yet: too few answers were checked.", _Step.CHECK if waiting else _Step.COLLECT
+        return "amber", "Not yet: too few answers were checked.", _Step.CHECK if would_narrow else _Step.COLLECT
     if obstacle := _obstacle(figures, alarms):
         step = _Step.IMPROVE if _is_stalled(figures["labels"]) else _Step.TEACH
         if alarms or figures["accuracy"] < RED_BELOW:
@@ -152,7 +153,11 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
         return "green", f"Yes, with a person for the {aside:.0f}% of images that it sets aside.", _Step.SHIP
     if low >= GREEN_FROM:
         return "green", f"Yes, if {math.floor(low)}% right is enough for you.", _Step.SHIP
-    return "amber", f"Only if {math.floor(low)}% right is enough for you.", _Step.CHECK if waiting else _Step.DECIDE
+    return (
+        "amber",
+        f"Only if {math.floor(low)}% right is enough for you.",
+        _Step.CHECK if would_narrow else _Step.DECIDE,
+    )
 
 
 def weakest_class(figures: Figures) -> str:
@@ -192,19 +197,28 @@ def _weak_points(figures: Figures) -> Iterator[str]:
         yield f"It calls {figures['unknown_share']:.0f}% of the images unknown: of none of the classes."
 
 
-def _next_step(figures: Figures, step: _Step) -> str:
+def _next_step(figures: Figures, step: _Step) -> tuple[str, str]:
+    """In words, and as a command."""
     images = counted(figures["to_check"]).replace(" ", " more random " if figures["spot_check"] else " random ")
-    if step is _Step.CHECK and not figures["to_check"]:
-        skipped = counted(figures["skipped_checks"])
-        return f"Finish the spot check: label the {skipped} that you skipped. Until then each may be a mistake."
+    check = f"Do the spot check: label {images}."
+    if not figures["to_check"]:
+        check = f"Label the {counted(figures['skipped_checks'])} that you skipped in the spot check."
     return {
-        _Step.COLLECT: "Add more images of other scenes to the target, and update the run.",
-        _Step.CHECK: f"Do the spot check: label {images}.",
-        _Step.TEACH: f"Teach the model: label the {'next' if figures['labels'] else 'first'} few dozen images that "
-        "it asks about.",
-        _Step.IMPROVE: "More labels have stopped helping. Add source images like those that the model gets wrong.",
-        _Step.DECIDE: "If it is not, say how many mistakes you can bear. Doubtful images then go to a person.",
-        _Step.SHIP: "Use the model, and watch for the day when the pictures change.",
+        _Step.COLLECT: ("Add images of other scenes to the target, and update the run.", "train --run_dir=."),
+        _Step.CHECK: (check, "label --run_dir=. --spot_check"),
+        _Step.TEACH: ("Teach the model: label a few dozen of the images that it asks about.", "label --run_dir=."),
+        _Step.IMPROVE: (
+            "More labels have stopped helping. Add source images like those that it gets wrong, and update the run.",
+            "train --run_dir=.",
+        ),
+        _Step.DECIDE: (
+            "If it is not, say how many mistakes you can bear. Doubtful images then go to a person.",
+            "train --run_dir=. --max_error=<percent>",
+        ),
+        _Step.SHIP: (
+            "Use the model, and watch for the day when the pictures change.",
+            "monitor --model=. --images=<new images> --output=drift.json --fail_on_drift",
+        ),
     }[step]
 
 
@@ -216,7 +230,7 @@ def summarise(figures: Figures) -> dict[str, Any]:
     """The keys of `metrics.json` that judge the others."""
     alarms = list(_alarms(figures))
     colour, ship, step = _decide(figures, alarms)
-    labels = figures["labels"]
+    labels, (words, command) = figures["labels"], _next_step(figures, step)
     if labels:
         advice = {
             _Step.TEACH: "Another round is worth the time.",
@@ -229,8 +243,8 @@ def summarise(figures: Figures) -> dict[str, Any]:
         "ship": ship,
         "alarms": alarms,
         "weak_points": list(_weak_points(figures)),
-        "next_step": _next_step(figures, step),
-        "next_command": f"python -m da_keras.{step.value}",
+        "next_step": words,
+        "next_command": f"python -m da_keras.{command}",
         "labels": labels,
     }
 

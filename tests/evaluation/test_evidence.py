@@ -49,7 +49,7 @@ def test_a_few_images_without_a_label_are_taken_at_their_worst():
 def test_a_target_of_one_image_makes_no_claim(labels):
     found = Case([0], before=[1], labels=labels).metrics()
     assert (found["colour"], found["accuracy_range"], found["alarms"]) == ("amber", None, [])
-    assert found["verdict"].startswith("Not measured") and found["next_step"].startswith("Add more images")
+    assert found["verdict"].startswith("Not measured") and found["next_step"].startswith("Add images")
 
 
 def test_a_burst_is_one_piece_of_evidence():
@@ -96,6 +96,7 @@ def test_an_image_of_another_class_is_right_only_if_answered_unknown(names, unkn
         ({}, checked(49, 1), "green", "Yes, if 89%", SHIP),
         ({}, checked(43, 7), "amber", "Only if 73%", "--max_error=<percent>"),
         ({}, checked(35) + [-1] * 15, "amber", "Only if 55%", CHECK),
+        ({"after": EVEN[:30], "labels": named(checked(27, 3))}, [], "amber", "Only if 73%", "--max_error=<percent>"),
         ({}, checked(35, 15), "amber", "Not yet: too many", TEACH),
         ({}, checked(24, 26), "red", "No: most of the checked", TEACH),
         ({}, checked(10, 40), "red", "No: most answers", TEACH),
@@ -120,6 +121,7 @@ def test_the_colour_the_answer_and_the_next_step(case, labels, colour, ship, com
     ("answers", "labels", "colour"),
     [
         ([0] * 300, [], "red"),
+        ([0, 2] * 150, [], "red"),
         ([0] * 300, [0] * 50, "red"),
         ([0] * 300, [0] * 199 + [1], "red"),
         ([1] * 6 + [0] * 294, [1] * 6 + [0] * 94, "green"),
@@ -196,12 +198,12 @@ def test_rounds_add_up_until_they_change_little():
         case = Case(EVEN, before_labels=checked(300 - moved, moved), given={299 - i: 0 for i in range(labels)})
         return case.evidence(checked(30, 20), earlier=earlier)
 
-    first = after(5, 60, None)
-    second = after(10, 63, first)
+    first = after(10, 60, None)
+    second = after(20, 63, first)
     assert [each.figures["labels"]["another_round"] for each in (first, second)] == [True, False]
-    assert [(each["labels"], each["changed"]) for each in second.figures["labels"]["rounds"]] == [(5, 20), (10, 21)]
+    assert [(each["labels"], each["changed"]) for each in second.figures["labels"]["rounds"]] == [(10, 20), (20, 21)]
     assert (
-        len(after(10, 63, second).figures["labels"]["rounds"]) == 2 and "stopped helping" in second.figures["next_step"]
+        len(after(20, 63, second).figures["labels"]["rounds"]) == 2 and "stopped helping" in second.figures["next_step"]
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from da_keras.evaluation import galleries, pages, plots, thumbnails
+from da_keras.evaluation import galleries, pages, plots, privacy, thumbnails
 from da_keras.evaluation.evidence import Evidence
 from da_keras.export import card
 from tests.evaluation.cases import Case, Page, picture
@@ -76,7 +76,20 @@ def test_the_page_is_self_contained_and_names_stay_text(report):
 def test_nothing_that_is_shared_names_a_folder_of_the_users_machine(report, evidence):
     for text in (report.read_text(encoding="utf-8"), card.render(evidence, METADATA, EXPORTS)):
         assert "alice" not in text and "secret" not in text and "catalogue" in text
-    assert "odd/a long name of a camera's frame 1.png" in Page(report.read_text(encoding="utf-8")).text
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"),
+    [
+        (["/home/al/x/1.png", "/home/al/x/2.png"], ["1.png", "2.png"]),
+        (["/home/al/x/1.png", "/mnt/y/2.png", "a/b/3.png"], ["x/1.png", "y/2.png", "a/b/3.png"]),
+        (["door//home/al/1.png", "till/~/x/2.png"], ["door/al/1.png", "till/x/2.png"]),
+        ([r"C:\Users\al\x\1.png", "file:///home/al/y/2.png"], ["x/1.png", "y/2.png"]),
+    ],
+)
+def test_absolute_names_are_shortened(names, shown):
+    shorten = privacy.shortener([dataclasses.replace(picture(0), name=name) for name in names])
+    assert list(map(shorten, names)) == shown
 
 
 @pytest.mark.parametrize(
