@@ -23,6 +23,7 @@ from da_keras.evaluation.intervals import Sample
 from da_keras.evaluation.scoring import percent
 from da_keras.evaluation.truth import Truth
 from da_keras.fitted import Outcome
+from da_keras.progress import waiting
 
 if TYPE_CHECKING:
     from da_keras.annotation.spot_check import SpotCheck
@@ -240,11 +241,10 @@ def assess(
     shorten, seed, shown = privacy.shortener(known.entries, problem.source.images), about["seed"], {}
     if pictures:
         fc7 = functools.partial(tower.outputs, name="fc7") if tower and about["method"] != "auto" else None
-        shown = {
-            **Galleries(outcome, known, classifier, shorten, seed).all(sample, suspects),
-            "domains": plots.domains(outcome, fc7, earlier and earlier.pictures.get("domains"), seed),
-            "curves": plots.curves(outcome.histories),
-        }
+        with waiting("Making the report's pictures"):
+            shown = Galleries(outcome, known, classifier, shorten, seed).all(sample, suspects)
+            shown["domains"] = plots.domains(outcome, fc7, earlier and earlier.pictures.get("domains"), seed)
+            shown["curves"] = plots.curves(outcome.histories)
     told = {
         **{key: about.get(key) for key in ("method", "finetune", "seed")},
         **{key: [privacy.last_part(spec) for spec in about[key]] for key in ("source", "target")},
