@@ -37,15 +37,27 @@ def test_every_flag_is_documented():
     assert [name for name in Config.__dataclass_fields__ if not re.search(f"`--(no)?{name}`", page)] == []
 
 
-def test_the_notebook_runs_the_demo_gains_ten_points_and_labels_add_to_that(tmp_path):
+# Stands where Colab's module does, and fetches the page that its frame would show.
+COLAB = """
+import json, sys, types, urllib.request
+def frame(port, path, height):
+    print("The frame shows", urllib.request.urlopen(f"http://127.0.0.1:{port}{path}").read(15))
+sys.modules["google.colab"] = types.SimpleNamespace(output=types.SimpleNamespace(serve_kernel_port_as_iframe=frame))
+"""
+
+
+def test_the_notebook_adapts_labels_measures_ships_and_watches(tmp_path):
     notebook = nbformat.read(NOTEBOOK, 4)
-    del notebook.cells[1]
-    notebook.cells.append(nbformat.v4.new_code_cell("Path('first.json').write_text(json.dumps(metrics))"))
+    notebook.cells[1].source = ""
+    notebook.cells[5].source += COLAB
+    notebook.cells.append(nbformat.v4.new_code_cell("Path('first.json').write_text(json.dumps(adapted))"))
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
-    outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
-    assert outputs.count("with confidence") >= 5 and "t-SNE" in outputs
+    outputs = json.dumps([cell.get("outputs") for cell in notebook.cells]).lower()
+    assert "the frame shows b'<!doctype html>'" in outputs
+    assert outputs.count("exit status: 0") == 2 and outputs.count("'review': '") == 5
     first, last = (json.loads((tmp_path / name).read_text()) for name in ("first.json", "runs/notebook/metrics.json"))
     assert last["target_accuracy"] > first["target_accuracy"] >= first["source_only_target_accuracy"] + 10
+    assert not first["guarantee"]["kept"] and last["guarantee"]["kept"] and last["spot_check"]["images"] >= 50
     demo = {line for line in (helpers.ROOT / "flags/demo.cfg").read_text().splitlines() if line.startswith("--")}
     assert demo <= set((tmp_path / "runs/notebook/flags.cfg").read_text().splitlines())
 

@@ -12,6 +12,8 @@ _AFFINE = np.stack([*(_POINTS / SIDE - 0.5), np.ones(_POINTS.shape[1:])])
 _FAINT = 0.25
 # A thumbnail that deviates by fewer grey levels shows nothing, as from a covered camera.
 _BLANK = 2.0
+# The weight of plain differences. They are all that tells smooth pictures apart, such as enlarged digits.
+_COARSE = 4.0
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -35,12 +37,16 @@ def _aligned(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
 
 def _detail(picture: np.ndarray) -> np.ndarray:
     """The mixed derivative ignores straight edges, which all parts of a kind share. Clipping makes all places equal."""
-    return np.tanh(np.diff(np.diff(ndimage.gaussian_filter(picture, 0.8), axis=0), axis=1) / _FAINT).ravel()
+    return np.tanh(np.diff(np.diff(picture, axis=0), axis=1) / _FAINT)
+
+
+def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
 
 
 def agreement(a: np.ndarray, b: np.ndarray) -> float:
-    """The correlation of two thumbnails' fine detail: aligned, or not, since a moving thing misleads the fit."""
+    """The correlation of two aligned thumbnails' fine detail, less a multiple of what their plain correlation lacks."""
     if max(a.std(), b.std()) < _BLANK:
         return 1.0
-    own, others = _detail(a[*_POINTS]), (_detail(b[*_POINTS]), _detail(_aligned(a, b)))
-    return max(float(own @ other / (np.linalg.norm(own) * np.linalg.norm(other) or 1)) for other in others)
+    x, y = (ndimage.gaussian_filter(picture, 0.8) for picture in (a[*_POINTS], _aligned(a, b)))
+    return _cosine(_detail(x), _detail(y)) - _COARSE * (1 - _cosine(x - x.mean(), y - y.mean()))

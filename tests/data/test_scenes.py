@@ -61,14 +61,12 @@ def test_parts_that_differ_only_in_their_grain_are_not_one_scene():
     assert group([shot(view, rng, shake=0) for view in views]) == list(range(20))
 
 
-def test_different_things_on_one_background_are_not_one_scene():
+def test_pictures_that_share_their_detail_are_not_one_scene_if_the_trunk_sees_them_differ():
     rng = np.random.default_rng(0)
-    views = [landscape(rng)] * np.ones((8, 1, 1, 1))
-    for i, view in enumerate(views):
-        view[24 * (i // 4) : 24 * (i // 4 + 1), 24 * (i % 4) : 24 * (i % 4 + 1)] += 120
-    images = [shot(view, rng, shake=0) for view in views]
+    view = landscape(rng)
+    images = [shot(view + tint, rng, shake=0) for tint in 40 * np.vstack([np.eye(3), -np.eye(3)])]
     assert registration.agreement(*(registration.thumbnail(image.pixels()) for image in images[:2])) > 0.75
-    assert group(images) == list(range(8))
+    assert group(images) == list(range(6))
 
 
 def test_scenes_stay_whole_when_there_are_too_many_images_for_all_pairs(monkeypatch):
