@@ -12,8 +12,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
-from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
+from sklearn.utils.extmath import randomized_svd
 
 from da_keras import adaptation
 from da_keras.backbones.backbone import Backbone
@@ -29,7 +29,8 @@ from da_keras.progress import bar
 from da_keras.training.tower import Tower
 
 _VIEWS = 4
-_AUGMENTATION = {"scales": (0.85, 1.3), "colour": 0.2}
+_SCALES = (0.85, 1.3)
+_COLOUR = 0.2
 _TRAINED_SHARE = 1 / 3
 _COMPONENTS = 64
 _RIDGE = 0.5
@@ -46,9 +47,11 @@ _MAX_IMAGES = 4000
 
 @dataclasses.dataclass(frozen=True)
 class Student:
-    """Attributes:
-    probabilities: its own, for each row of the target.
-    agreement: with the teacher, in percent, on the `held_out` target images, from whose scenes it did not learn.
+    """`tower` and `decision` make its classifier.
+
+    Attributes:
+        probabilities: its own, for each row of the target.
+        agreement: with the teacher, in percent, on the `held_out` target images, from whose scenes it did not learn.
     """
 
     tower: Tower
@@ -79,52 +82,76 @@ def _held_out(teacher: Outcome, seed: int) -> np.ndarray:
     return np.flatnonzero(np.isin(teacher.scenes, free[sample(len(free), min(len(free) // 10, _MAX_HELD_OUT), seed)]))
 
 
-def _views(front: keras.Model, pixels: np.ndarray, backbone: Backbone, seed: int) -> Iterator[np.ndarray]:
+def _views(front: keras.Model, pixels: np.ndarray, taught: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     """The front's outputs, end to end: for the plain images, and then for each round of augmented ones."""
     forward = tf.function(front, autograph=False, reduce_retracing=True)
-    augmentation = Augmentation(backbone.size, scales=(0.85, 1.3), colour=0.2)
+    augmentation = Augmentation(pixels.shape[1], scales=_SCALES, colour=_COLOUR)
     for view in range(_VIEWS):
-        for start in range(0, len(pixels), _BATCH):
-            batch = np.asarray(pixels[start : start + _BATCH])
+        for start in range(0, len(taught), _BATCH):
+            batch = np.asarray(pixels[taught[start : start + _BATCH]])
             batch = augmentation.vary(batch, seed, view, start) if view else batch
             parts = keras.tree.flatten(forward(batch.astype(np.float32)))
             yield from np.hstack([np.reshape(part, (len(batch), -1)) for part in parts])
 
 
-def _linear(x: keras.KerasTensor, ridge: Ridge, name: str) -> keras.KerasTensor:
-    layer = layers.Dense(len(ridge.intercept_), kernel_initializer="zeros", name=name)
+def _scale(features: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """Standardises each feature, but for those that hardly vary, and gives each layer a like share of unit variance."""
+    deviations = np.split(features.std(axis=0), np.cumsum(widths)[:-1])
+    scales = [1 / (each + (each.mean() or 1)) for each in deviations]
+    return np.concatenate(
+        [scale / (np.linalg.norm(scale * each) or 1) for scale, each in zip(scales, deviations, strict=True)]
+    ) / np.float32(len(widths) ** 0.5)
+
+
+def _linear(x: keras.KerasTensor, kernel: np.ndarray, bias: np.ndarray, name: str) -> keras.KerasTensor:
+    layer = layers.Dense(len(bias), kernel_initializer="zeros", name=name)
     y = layer(x)
-    layer.set_weights([np.atleast_2d(ridge.coef_).T, ridge.intercept_])
+    layer.set_weights([kernel, bias])
     return y
 
 
-def _train(backbone: Backbone, pixels: np.ndarray, answers: np.ndarray, components: np.ndarray, seed: int) -> Tower:
-    trunk = backbone.new_trunk()
+def _head(features: np.ndarray, widths: Sequence[int], answers: np.ndarray, components: np.ndarray) -> keras.Model:
+    """By ridge regression. Besides the logits it gives `hints`, its estimate of the teacher's components."""
+    mean, scale, classes = features.mean(axis=0), _scale(features, widths), answers.shape[1]
+    ridge = Ridge(_RIDGE).fit((features - mean) * scale, np.hstack([_LOGIT_SCALE * answers, components]))
+    x = keras.Input(mean.shape)
+    fc7 = layers.Rescaling(scale.tolist(), (-scale * mean).tolist(), name="centre")(x)
+    fc8 = _linear(fc7, ridge.coef_[:classes].T, ridge.intercept_[:classes], "fc8")
+    hints = _linear(fc7, ridge.coef_[classes:].T, ridge.intercept_[classes:], "hints")
+    return keras.Model(x, {"fc7": fc7, "fc8": fc8, "hints": hints})
+
+
+def _train(backbone: Backbone, pixels: np.ndarray, taught: np.ndarray, teacher: Outcome, seed: int) -> Tower:
+    """The frozen front reads each view once. Only the tail runs at every step."""
+    trunk, count = backbone.new_trunk(), _VIEWS * len(taught)
     front, tail = _split(trunk)
-    count = _VIEWS * len(pixels)
-    views = rows.stack(bar(_views(front, pixels, backbone, seed), "Augmenting", count), count, backbone.cache)
-    answers, components = np.tile(answers, (_VIEWS, 1)), np.tile(components, (_VIEWS, 1))
-    shapes = [x.shape[1:] for x in tail.inputs]
-    joined = keras.Input(views.shape[1:])
-    parts = keras.ops.split(joined, np.cumsum(list(map(np.prod, shapes)))[:-1].tolist(), axis=1)
-    back = keras.Model(joined, tail([layers.Reshape(s)(x) for s, x in zip(shapes, parts, strict=True)]))
-    found = back.predict(views, _BATCH, verbose=0)
-    mean, deviation = found.mean(axis=0), found.std(axis=0)
-    scale = 1 / (deviation + deviation.mean() + 1e-12)
-    scale /= np.linalg.norm(scale * deviation) or 1
-    features = keras.Input(mean.shape)
-    fc7 = layers.Rescaling(scale.tolist(), (-scale * mean).tolist(), name="centre")(features)
-    found = (found - mean) * scale
-    fc8 = _linear(fc7, Ridge(_RIDGE).fit(found, _LOGIT_SCALE * answers), "fc8")
-    hints = _linear(fc7, Ridge(_RIDGE).fit(found, components), "hints")
-    model = keras.Model(joined, keras.Model(features, [fc8, hints])(back(joined)))
-    steps = -(-_EPOCHS * count // _BATCH)
+    views = rows.stack(bar(_views(front, pixels, taught, seed), "Augmenting", count), count, backbone.cache)
+    joined, shapes = keras.Input(views.shape[1:]), [x.shape[1:] for x in tail.inputs]
+    ends = np.cumsum([0, *map(np.prod, shapes)]).tolist()
+    features = tail([layers.Reshape(shape)(joined[:, ends[i] : ends[i + 1]]) for i, shape in enumerate(shapes)])
+
+    # A row counts as far as the teacher takes it to be of some class.
+    answers = np.tile(teacher.probabilities[taught, : teacher.posterior.classes], (_VIEWS, 1))
+    components = np.tile(_components(teacher.seen.target[taught, : teacher.seen.widths[0]], seed), (_VIEWS, 1))
+    back = keras.Model(joined, features)
+    found = np.concatenate([back.predict_on_batch(views[i : i + _BATCH]) for i in range(0, count, _BATCH)])
+    head = _head(found, backbone.widths, answers, components)
+
+    steps, outputs = -(-_EPOCHS * count // _BATCH), head(features)
+    model = keras.Model(joined, [outputs["fc8"], outputs["hints"]])
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(_RATE, steps))
     model.compile(optimizer, [keras.losses.CategoricalCrossentropy(from_logits=True), "mse"], jit_compile=False)
     order = np.random.default_rng(seed).permutation(steps * _BATCH) % count
     for batch in bar(order.reshape(steps, _BATCH), "Training the student", steps, "step"):
         model.train_on_batch(views[batch], [answers[batch], components[batch]])
-    return Tower(keras.Model(features, {"fc7": fc7, "fc8": fc8}, name="head"), trunk)
+    return Tower(keras.Model(head.input, {name: head.output[name] for name in ("fc7", "fc8")}, name="head"), trunk)
+
+
+def _components(features: np.ndarray, seed: int) -> np.ndarray:
+    """The first principal components, with a mean variance of 1."""
+    centred = features - features.mean(axis=0)
+    left, values, _ = randomized_svd(centred, min(_COMPONENTS, *centred.shape), random_state=seed)
+    return left * values / (np.std(left * values) or 1)
 
 
 def distil(backbone: Backbone, problem: Problem, teacher: Outcome, seed: int = 0) -> Student:
@@ -136,11 +163,8 @@ def distil(backbone: Backbone, problem: Problem, teacher: Outcome, seed: int = 0
     held_out, target = _held_out(teacher, seed), pixels(problem.target.images, "target")
     taught = np.setdiff1d(np.arange(len(target)), held_out)
     taught = taught[sample(len(taught), _MAX_IMAGES, seed)]
-    answers = teacher.probabilities[taught, : teacher.posterior.classes]
-    pooled = teacher.seen.target[taught, : teacher.seen.widths[0]]
-    components = PCA(min(_COMPONENTS, *pooled.shape), random_state=seed).fit_transform(pooled)
     with seeded(seed):
-        tower = _train(backbone, target[taught], answers, components / (components.std() or 1), seed)
+        tower = _train(backbone, target, taught, teacher, seed)
     features = tower.features(target, "target", backbone.cache)
     some = sample(len(problem.source.images), _MAX_IMAGES, seed)
     source = features[:0]

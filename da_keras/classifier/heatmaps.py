@@ -1,12 +1,18 @@
-"""Where in a picture an answer came from, at the cost of one forward pass.
+"""Where in a picture an answer came from, at the cost of one pass forwards and one backwards.
 
-A classifier sees a picture only through sums over places: means, deviations and attention. The heat of a place is the
-first-order fall in the answer's log-odds if its term of each sum were replaced by the average term:
+The heat is the product of two smoothed maps, as in Guided Grad-CAM (Selvaraju et al., 2017).
 
-    heat[i] = Σ over the pooled maps a of <∂ log-odds / ∂a[i], a[i] - mean(a)>
+The evidence says which places speak for the answer. A classifier sees a picture only through sums over places: means,
+deviations and attention. A place's evidence is the first-order fall in the answer's log-odds y if its term of each sum
+were the average term:
+
+    evidence[i] = Σ over the summed maps a of <∂y / ∂a[i], a[i] - mean(a)>
 
 On a convolutional network's last map this is CAM (Zhou et al., 2016). A class token is itself a sum over the patches
 in every block, so there the maps are what its attention reads.
+
+The sensitivity, |∂y / ∂x[i] (x[i] - mean(x))| over the pixels x, says which places were read at all. It is needed
+because a transformer keeps what it has found elsewhere in the tokens of a plain background.
 """
 
 import math
@@ -15,11 +21,12 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from scipy import ndimage
 
 from da_keras.classifier.model import Classifier
 
-# Finer maps are averaged down to this side.
-_FINEST = 16
+# The deviation of the smoothing, as a share of the side.
+_BLUR = 0.05
 _TINY = 1e-30
 _HOT = np.array((255, 40, 0))
 
@@ -43,7 +50,7 @@ def _partials(outputs: list[tf.Tensor], seeds: list[tf.Tensor], maps: list[tf.Te
     return [(a, tf.convert_to_tensor(g)) for a, g in zip(maps, gradients, strict=True) if g is not None]
 
 
-def _heat(log_odds: tf.Tensor, size: int) -> tf.Tensor:
+def _evidence(log_odds: tf.Tensor, size: int) -> tf.Tensor:
     """Finds the maps in the graph that is being traced, so that no backbone has to name them."""
     maps = [tensor for op in log_odds.graph.get_operations() for tensor in op.outputs if _grid(tensor)]
     read = _partials([log_odds], [tf.ones_like(log_odds)], maps)
@@ -56,7 +63,7 @@ def _heat(log_odds: tf.Tensor, size: int) -> tf.Tensor:
         side = _grid(pair[0])
         a, gradient = (tf.reshape(each, (-1, each.shape[-1]))[-(side**2) :] for each in pair)
         heat = tf.reshape(tf.reduce_sum(gradient * (a - tf.reduce_mean(a, 0)), 1), (side, side, 1)) * (side / size) ** 2
-        total += tf.image.resize(tf.image.resize(heat, [min(side, _FINEST)] * 2, "area"), (size, size))
+        total += tf.image.resize(heat, (size, size))
     return total[..., 0]
 
 
@@ -67,21 +74,28 @@ def _makes_heads(op: tf.Operation) -> bool:
 def explainer(classifier: Classifier) -> Explain:
     """A function from uint8 pixels `[H, W, 3]` and a column, or `None` for the answer's, to heat `[side, side]`.
 
-    The heat covers the whole picture, squashed to a square. It is in log-odds per pixel, and positive for that column.
+    The heat covers the whole picture, squashed to a square. It is positive where that speaks for the column.
     """
     model, side, crop = classifier.network, classifier.side, classifier.metadata["crop"]
+    margin, signature = (side - crop) // 2, [tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)]
 
-    @tf.function(
-        input_signature=[tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)], autograph=False
-    )
-    def explain(pixels: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
-        probabilities = model(tf.image.resize(pixels[None], (side, side), antialias=True), training=False)[0]
+    @tf.function(input_signature=signature, autograph=False)
+    def maps(pixels: tf.Tensor, column: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        x = tf.image.resize(pixels[None], (side, side), antialias=True)
+        probabilities = model(x, training=False)[0]
         column = tf.where(column < 0, tf.argmax(probabilities, output_type=tf.int32), column)
         chosen = tf.one_hot(column, probabilities.shape[0])
         own, rest = (tf.math.log(tf.reduce_sum(part * probabilities) + _TINY) for part in (chosen, 1 - chosen))
-        return tf.pad(_heat(own - rest, crop), [[(side - crop) // 2] * 2] * 2)
+        evidence = tf.pad(_evidence(own - rest, crop), [[margin, margin]] * 2)
+        (gradient,) = tf.gradients(own - rest, x, unconnected_gradients="zero")
+        return evidence, tf.reduce_sum(tf.abs(gradient * (x - tf.reduce_mean(x, (1, 2)))), (0, 3))
 
-    return lambda pixels, column: explain(pixels, np.int32(-1 if column is None else column)).numpy()
+    def explain(pixels: np.ndarray, column: int | None) -> np.ndarray:
+        found = maps(pixels, np.int32(-1 if column is None else column))
+        evidence, sensitivity = (ndimage.gaussian_filter(each.numpy(), _BLUR * side) for each in found)
+        return evidence * sensitivity / max(sensitivity.mean(), _TINY)
+
+    return explain
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def classifier_on(trunk, kernel, bias=None, margin=0):
 
 @pytest.mark.parametrize(
     ("family", "inner"),
-    [("cnn", True), ("siglip", True), ("siglip", False), ("dinov2", True), ("vit", False)],
+    [("cnn", True), ("cnn", False), ("siglip", True), ("siglip", False), ("dinov2", True), ("vit", False)],
 )
 def test_the_hottest_patch_is_on_the_mark_and_hiding_it_costs_more_than_hiding_another(family, inner, monkeypatch):
     if family != "cnn":
@@ -58,14 +58,16 @@ def test_the_hottest_patch_is_on_the_mark_and_hiding_it_costs_more_than_hiding_a
     assert confidence(hottest) < confidence(np.random.default_rng(0).integers(0, 4, (20, 2))) - 0.2
 
 
-def test_on_a_pooled_map_it_is_the_class_activation_map_within_the_whole_picture():
+def test_on_a_pooled_map_it_is_the_class_activation_map_times_the_sensitivity(monkeypatch):
+    monkeypatch.setattr(heatmaps, "_BLUR", 0)
     nested = keras.Sequential([keras.Input((SIDE, SIDE, 3)), layers.AveragePooling2D(2), layers.Rescaling(1 / 255)])
     trunk = keras.Sequential([keras.Input((SIDE, SIDE, 3)), nested, layers.GlobalAveragePooling2D()])
     explain = heatmaps.explainer(classifier_on(trunk, np.array([[3, 0], [0, 2], [0, 0]]), margin=2))
     y, x = np.mgrid[:36, :36]
     image = np.stack([7 * y, 5 * x, 0 * x], axis=2).astype(np.uint8)
     activation = (image / 255 @ [3, -2, 0])[2:-2, 2:-2]
-    expected = (activation - activation.mean()) / SIDE**2
+    sensitivity = (np.abs(image - image.mean(axis=(0, 1))) @ [3, 2, 0])[2:-2, 2:-2]
+    expected = (activation - activation.mean()) / SIDE**2 * sensitivity / sensitivity.sum() * 36**2
     np.testing.assert_allclose(explain(image, 0)[3:-3, 3:-3], expected[1:-1, 1:-1], atol=1e-6)
     np.testing.assert_allclose(explain(image, 1), -explain(image, 0), atol=1e-6)
     assert not explain(image, 0)[:2].any() and explain(np.tile(image, (1, 3, 1)), None).shape == (36, 36)
