@@ -4,7 +4,6 @@ python -m benchmarks.drift --data_dir=<folder with office31/, grocery/, ...>
 """
 
 import collections
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -20,19 +19,18 @@ from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
 
 # The domains of one set show the same classes.
-SETS = (
-    ("office31/amazon/images", "office31/dslr/images", "office31/webcam/images"),
-    ("grocery/store", "grocery/catalogue"),
-    ("blood_cells/bccd", "blood_cells/tecom", "blood_cells/cellavision"),
-    ("aerial/uc_merced", "aerial/rsscn7"),
-    ("digits/mnist", "digits/usps"),
-    ("rock_paper_scissors/green_table", "rock_paper_scissors/phone", "rock_paper_scissors/webcam"),
-    ("solar_cells/mono", "solar_cells/poly"),
-    ("steel/neu", "steel/xsdd"),
-    ("brain_mri/hospital", "brain_mri/web"),
-    ("chest_xray/children", "chest_xray/adults"),
-)
-FOLDERS = {folder.split("/")[1]: folder for folder in itertools.chain(*SETS)}
+SETS = {
+    "office31": ("amazon", "dslr", "webcam"),
+    "grocery": ("store", "catalogue"),
+    "blood_cells": ("bccd", "tecom", "cellavision"),
+    "aerial": ("uc_merced", "rsscn7"),
+    "digits": ("mnist", "usps"),
+    "rock_paper_scissors": ("green_table", "phone", "webcam"),
+    "solar_cells": ("mono", "poly"),
+    "steel": ("neu", "xsdd"),
+    "brain_mri": ("hospital", "web"),
+    "chest_xray": ("children", "adults"),
+}
 BATCH = 100
 _MILD: dict[str, Callable[[Image.Image], Image.Image]] = {
     "soft": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
@@ -109,36 +107,39 @@ def main() -> None:
     cli.start_tensorflow()
     from da_keras.commands.plan import Plan
 
-    reader, entries, features = Plan.of(config).reader, {}, {}
+    reader = Plan.of(config).reader
 
     def see(images: Sequence[Entry], role: str) -> Seen:
         rows, widths = reader.rows(images, role), reader.backbone.widths
         return rows[:, : widths[0]].copy(), scenes.group(rows, widths, images, lambda some: reader.rows(some, role))
 
-    for name in values.domains:
-        found, _ = reading.find(str(Path(config.data_dir, FOLDERS[name])), config.places)
-        entries[name] = collection.check(found, name, config.places).unlabelled
-        features[name] = see(entries[name], name)
-    print(f"| Reference | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
+    def read(folder: Path) -> list[Entry]:
+        return collection.check(reading.find(str(folder), config.places)[0], folder.name, config.places).unlabelled
+
+    print(f"| Set | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
     total: dict[str, list[bool]] = collections.defaultdict(list)
-    for name in (name for name in values.domains if name != "catalogue"):  # It has one image of each class.
-        group = next(group for group in SETS if FOLDERS[name] in group)
-        others = [features[other] for other in values.domains if other != name and FOLDERS[other] in group]
-        chosen = [entries[name][i] for i in sample(len(entries[name]), BATCH)]
-        kinds = [kind for kind in SPOILED if f"{name}:{kind}" in values.spoil]
-        spoiled = {kind: see(_spoiled(chosen, kind), kind) for kind in kinds}
-        labels = np.unique([entry.path.parent.name for entry in entries[name]], return_inverse=True)[1]
-        alarms = measure(features[name], labels, others, spoiled, values.splits)
+    for name in values.sets:
+        entries = {domain: read(Path(config.data_dir, name, domain)) for domain in SETS[name]}
+        seen = {domain: see(images, domain) for domain, images in entries.items()}
+        alarms: dict[str, list[bool]] = collections.defaultdict(list)
+        for domain in (domain for domain in entries if domain != "catalogue"):  # It has one image of each class.
+            others = [seen[other] for other in seen if other != domain]
+            chosen = [entries[domain][i] for i in sample(len(entries[domain]), BATCH)]
+            spoiled = {
+                kind: see(_spoiled(chosen, kind), kind) for kind in SPOILED if f"{domain}:{kind}" in values.spoil
+            }
+            labels = np.unique([entry.path.parent.name for entry in entries[domain]], return_inverse=True)[1]
+            for column, found in measure(seen[domain], labels, others, spoiled, values.splits).items():
+                alarms[column] += found
+                total[column] += found
         print(_line(name, alarms), flush=True)
-        for column, found_alarms in alarms.items():
-            total[column] += found_alarms
     print(_line("All", total))
 
 
 if __name__ == "__main__":
-    flags.DEFINE_list("domains", list(FOLDERS), "Which domains to use.")
+    flags.DEFINE_list("sets", list(SETS), "Which sets to use.")
     spoiled = "store:soft,store:dark,store:frozen,rsscn7:dim,rsscn7:blur,rsscn7:frozen"
     flags.DEFINE_list("spoil", spoiled, f"domain:kind, with kinds {SPOILED}.")
-    flags.DEFINE_integer("splits", 10, "Of each domain into a reference and held-out images, seeded from 0.", 1)
+    flags.DEFINE_integer("splits", 5, "Of each domain into a reference and held-out images, seeded from 0.", 1)
     cli.define_flags("data_dir", "cache_dir", "backbone")
     cli.run(main)

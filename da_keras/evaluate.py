@@ -36,7 +36,7 @@ def main() -> None:
     is_page = Path(values.output).suffix.lower() in (".html", ".htm")
     places, gate = cli.config_from_flags().places, evaluating.Gate(values.min_accuracy, values.max_loss)
     result = evaluating.evaluate(models["model"], values.images, places, models.get("baseline"), gate, is_page)
-    print(*evaluating.describe(result), *evaluating.details(result), sep="\n", file=output.screen(path))
+    print(*evaluating.describe(result), sep="\n", file=output.screen(path))
     if path and is_page:
         files.write_text(path, result["page"])
     elif path:

@@ -127,32 +127,27 @@ class Gate:
         return {"passed": passed, "gate": "; ".join(text for outcome, text in tests if outcome == passed) or None}
 
 
-def describe(result: Mapping[str, Any]) -> Iterator[str]:
-    """For the screen, and for the top of the page."""
-    yield f"Accuracy: {result['accuracy']:.2f}% on {summary.counted(result['images'], result['scenes'])}"
+def _remarks(result: Mapping[str, Any]) -> Iterator[str]:
+    """What both the screen and the top of the page say."""
     if left_out := [f"{count} {_REASONS[reason]}" for reason, count in result["not_scored"].items() if count]:
-        yield f"Not scored: {'; '.join(left_out)}"
+        yield f"Not scored: {'; '.join(left_out)}."
     if not result["in_run"]:
         yield "The model lies outside its run, so any images that taught it could not be left out."
-    copies = " (copies and near copies add no evidence)" if result["scenes"] < result["images"] else ""
-    yield "95% interval: {:.1f}% to {:.1f}%".format(*result["interval"]) + copies
     if review := result["review"]:
         rest = review["answered"]
-        right = f"; {rest['accuracy']:.1f}% of the rest are right ({summary.span(rest['interval'])})" if rest else ""
-        yield f"Set aside for a person: {review['set_aside']:.1f}%{right}"
+        right = f" Accuracy on the rest: {summary.rate(rest['accuracy'], rest['interval'])}." if rest else ""
+        yield f"Set aside for a person: {review['set_aside']:.1f}%.{right}"
     if result["weakest_class"]:
         yield summary.weakest_class(result)
     if comparison := result["comparison"]:
         yield f"Against {comparison['baseline']}: {comparison['summary']}"
-        for side in ("better", "worse"):
-            if paths := [each["path"] for each in comparison[side]]:
-                yield f"Got {side}: {some(paths, 5)}"
-    if result["gate"]:
-        yield f"{'Passed' if result['passed'] else 'Failed'}: {result['gate']}."
 
 
-def details(result: Mapping[str, Any]) -> Iterator[str]:
-    """What the page has as tables, for the screen."""
+def describe(result: Mapping[str, Any]) -> Iterator[str]:
+    """For the screen."""
+    yield f"Accuracy: {result['accuracy']:.2f}% on {summary.counted(result['images'], result['scenes'])}"
+    copies = " (copies and near copies add no evidence)" if result["scenes"] < result["images"] else ""
+    yield "95% interval: {:.1f}% to {:.1f}%".format(*result["interval"]) + copies
     yield f"Mean accuracy per class: {result['mean_class_accuracy']:.2f}%"
     if others := result.get("unknown_images"):
         yield f"Images of other classes: {others}, of which {result['unknown_caught']:.2f}% were answered unknown"
@@ -168,6 +163,12 @@ def details(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {name}: {', '.join(rates)}, {summary.counted(row['images'])}"
     if names[_LISTED_CLASSES:]:
         yield f"  and {len(names) - _LISTED_CLASSES} stronger classes; --output has them all"
+    yield from _remarks(result)
+    for side in ("better", "worse") if result["comparison"] else ():
+        if paths := [each["path"] for each in result["comparison"][side]]:
+            yield f"Got {side}: {some(paths, 5)}"
+    if result["gate"]:
+        yield f"{'Passed' if result['passed'] else 'Failed'}: {result['gate']}."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -309,7 +310,5 @@ def evaluate(
     if page:
         shorten = privacy.shortener(readable)
         title = f"{privacy.last_part(str(model))} on {privacy.last_part(images)}"
-        result["page"] = pages.evaluation(
-            result, list(map(shorten, describe(result))), table.pictures(scored, shorten), title
-        )
+        result["page"] = pages.evaluation(result, list(_remarks(result)), table.pictures(scored, shorten), title)
     return result

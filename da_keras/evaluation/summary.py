@@ -182,6 +182,12 @@ def _weak_points(figures: Figures) -> Iterator[str]:
         return
     learnt = {name: row for name, row in classes.items() if row["source_share"]}
     if figures["measured"]:
+        lows = {name: row["recall_interval"][0] for name, row in classes.items() if row["images"]}
+        if not figures["weakest_class"] and lows[name := min(lows, key=lows.__getitem__)] < GREEN_FROM:
+            yield (
+                f"No mistake was found, but {name} was checked on only {counted(classes[name]['images'])}: the model "
+                f"may find as little as {math.floor(lows[name])}% of it."
+            )
         if unseen := [name for name, row in classes.items() if not row["images"] and name != UNKNOWN]:
             yield f"No checked image shows {some(unseen, 3)}, so nothing says how much of that is found."
         return
@@ -217,7 +223,7 @@ def _next_step(figures: Figures, step: _Step) -> tuple[str, str]:
         ),
         _Step.SHIP: (
             "Use the model, and watch for the day when the pictures change.",
-            "monitor --model=. --images=<new images> --output=drift.json --fail_on_drift",
+            "monitor --model=. --images=<images> --output=drift.json --fail_on_drift",
         ),
     }[step]
 
@@ -236,7 +242,7 @@ def summarise(figures: Figures) -> dict[str, Any]:
             _Step.TEACH: "Another round is worth the time.",
             _Step.IMPROVE: "Another round is hardly worth the time: the last one changed little.",
             _Step.CHECK: "Do the spot check before another round: it shows whether one is needed.",
-        }.get(step, "Another round is not the next thing to do.")
+        }.get(step, "No other round is called for.")
         labels = {**labels, "another_round": step is _Step.TEACH, "advice": advice}
     return {
         "colour": colour,

@@ -58,7 +58,7 @@ def score(model, images, **options):
 
 
 def said(result):
-    return "\n".join([*evaluating.describe(result), *evaluating.details(result)])
+    return "\n".join(evaluating.describe(result))
 
 
 def test_other_classes_are_scored_and_missing_labels_counted(models, tmp_path):

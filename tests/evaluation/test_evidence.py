@@ -139,6 +139,11 @@ def test_what_shows_without_labels():
     ] * 3
 
 
+def test_a_class_that_was_hardly_checked_is_named():
+    (point,) = Case([0] * 45 + [1] * 255).metrics([0] * 45 + [1] * 5)["weak_points"]
+    assert "b was checked on only 5 images" in point and "as little as 47%" in point
+
+
 def test_the_state_of_a_promise():
     case, promise = Case(EVEN, confidence=np.random.default_rng(0).uniform(0.6, 1, 300)), (0.1, {})
     waiting = case.metrics(checked(20), promise=promise)
