@@ -57,7 +57,7 @@ class _Model:
         """
         present, found = [], {}
         for entry in entries:
-            if moved := target.locate(entry) if target and entry.digest else entry:
+            if moved := target.locate(entry) if target and entry.digest and entry.content is None else entry:
                 present.append(moved)
             elif self.stored and self.is_the_runs and entry.digest in self._row_of:
                 found[entry.name] = entry, self.stored.probabilities[self._row_of[entry.digest]]

@@ -23,8 +23,8 @@ Card = dict[str, Any]
 
 CARDS = 16
 _CONFUSIONS, _GROUPS, _CARDS_IN_A_ROW = 5, 6, 8
-# Each takes a pass through the whole network.
-_HEAT_MAPS = 8
+# Each takes two passes through the whole network, in every round of labels.
+_HEAT_MAPS = 4
 _SIDE = 128
 _GROUPED_ROWS, _LEAST_PER_GROUP = 1000, 4
 
@@ -75,7 +75,7 @@ def _groups(features: np.ndarray, seed: int) -> list[np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class Galleries:
-    """Those of a run's report. With a `classifier`, its first mistakes and least sure answers get heat maps."""
+    """Those of a run's report. With a `classifier`, a few answers get heat maps."""
 
     outcome: Outcome
     truth: Truth
@@ -142,7 +142,7 @@ class Galleries:
             each["heat"] = heat(each["row"])
 
     def _explained(self, mistakes: Sequence[dict[str, Any]]) -> list[Card]:
-        """One image of each confusion, and the surest answer of each class: where a marker would show."""
+        """The commonest confusions, and the surest answers of several classes: where a marker would show."""
         if not self.classifier:
             return []
         surest = np.argsort(-self.outcome.probabilities.max(axis=1), kind="stable")
