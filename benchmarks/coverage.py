@@ -6,8 +6,10 @@ A pair's target, with the model's probabilities, is the population. Each trial d
 with replacement, and goes through the product's own draw, log, intervals and tests. The population has the true values.
 """
 
+import argparse
 import dataclasses
 import functools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from da_keras.annotation import spot_check
 from da_keras.annotation.log import Log
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_LABEL
 from da_keras.evaluation.guarantees import Promise, certify, planned_size
 from da_keras.evaluation.intervals import Sample
 
@@ -111,3 +114,59 @@ def keeps(population: Population, promise: Promise, labels: int | None, seed: in
     wrong = answered & ~right
     kept = [wrong[population.truth == c].mean() <= 1 - share for c, share in promise.min_recall.items()]
     return all(kept) and wrong.sum() <= (promise.max_error or 1) * answered.sum(), float(answered.mean())
+
+
+def populations(data_dir: Path) -> Iterator[tuple[str, Population]]:
+    """One image of each scene of each pair's target, under the default's posterior: as it is, and after 50 labels."""
+    from da_keras import adaptation
+    from da_keras.commands.config import Config
+    from da_keras.commands.intake import Intake
+    from da_keras.commands.plan import Plan
+    from da_keras.commands.suite.tasks import tasks_of
+
+    for task, (source, target) in (tasks_of("field", data_dir) | tasks_of("specialist", data_dir)).items():
+        intake = Intake.read(config := Config(source=(source,), target=(target,)))
+        setup = Plan.of(config).setup(problem := intake.problem())
+        posterior = setup.infer(seen := setup.arrays(problem).observe())
+        labels = {entry.digest: entry.label for camera in intake.targets.values() for entry in camera.entries}
+        truth = np.array([problem.classes.index[labels[image.digest] or ""] for image in problem.target.images])
+        rows = np.unique(seen.scenes, return_index=True)[1]
+        yield task, Population(posterior.probabilities[rows], truth[rows])
+        asked, given = adaptation.choose(posterior, min(50, len(rows) // 3), rows[:0]), np.full(len(truth), NO_LABEL)
+        given[asked], rows = truth[asked], rows[~np.isin(seen.scenes[rows], seen.scenes[asked])]
+        yield f"{task}, taught", Population(posterior.condition(given).probabilities[rows], truth[rows])
+
+
+def report(found: Mapping[str, Population], trials: int) -> None:
+    """Every second trial of a promise has bursts. The watched class is the rarest."""
+    seeds = {name: range(i * trials, (i + 1) * trials) for i, name in enumerate(found)}
+    good = np.array([population.right.mean() > 0.9 for population in found.values()])
+    print(f"{len(found)} populations, {good.sum()} of them over 90% right; {trials} trials each.\n")
+    print("| Spot check | Covered | Median width |\n| --- | ---: | ---: |")
+    for scenario in SCENARIOS:
+        results = np.array([covers(found[name], scenario, seed) for name in found for seed in seeds[name]])
+        print(f"| {scenario} | {100 * results[:, 0].mean():.1f} | {100 * np.median(results[:, 1]):.0f} |", flush=True)
+    print("\n| Promise | Labels | Broken | At worst | Answered, over 90% right | At worst | Answered, others |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    for error, recall, labels in ((0.1, None, 100), (0.1, None, None), (None, 0.9, None), (0.1, 0.9, None)):
+        means = []
+        for name, population in found.items():
+            classes, counts = np.unique(population.truth, return_counts=True)
+            promise = Promise(error, {int(classes[counts.argmin()]): recall} if recall else {})
+            means.append(np.mean([keeps(population, promise, labels, s, bool(s % 2)) for s in seeds[name]], axis=0))
+        broken, answered = 100 - 100 * np.array(means)[:, 0], 100 * np.array(means)[:, 1]
+        cells = broken.mean(), broken.max(), answered[good].mean(), answered[good].min(), answered[~good].mean()
+        flags = " and ".join(["error 10%"] * bool(error) + ["recall 90%"] * bool(recall))
+        print(f"| {flags} | {labels or 'as asked'} |", *(f"{cell:.1f} |" for cell in cells), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--trials", type=int, default=50)
+    flags = parser.parse_args()
+    report(dict(populations(flags.data_dir)), flags.trials)
+
+
+if __name__ == "__main__":
+    main()
