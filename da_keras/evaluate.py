@@ -21,7 +21,7 @@ def main() -> None:
     paths = {"model": values.model, **({"baseline": values.baseline} if values["baseline"].present else {})}
     cli.require_paths(**paths, images=values.images)
     for name in ("min_accuracy", "max_loss"):
-        if values[name].value is not None and not 0 <= values[name].value <= 100:
+        if (value := values[name].value) is not None and not 0 <= value <= 100:
             raise UserError(f"--{name} takes a percentage, from 0 to 100.")
     if values.max_loss is not None and not values.baseline:
         raise UserError("--max_loss needs a --baseline.")

@@ -33,7 +33,7 @@ def _thumbnails(entries: Sequence[Entry]) -> np.ndarray:
     """Stands for the features of an export that lies outside its run."""
 
     def row(entry: Entry) -> np.ndarray:
-        return np.ravel(Image.fromarray(entry.pixels(_THUMBNAIL)).resize((_THUMBNAIL, _THUMBNAIL)))
+        return np.asarray(Image.fromarray(entry.pixels(_THUMBNAIL)).resize((_THUMBNAIL, _THUMBNAIL))).ravel()
 
     return np.array(list(threaded(row, entries)), np.float32)
 

@@ -243,7 +243,7 @@ def assess(
         fc7 = functools.partial(tower.outputs, name="fc7") if tower and about["method"] != "auto" else None
         with waiting("Making the report's pictures"):
             shown = Galleries(outcome, known, classifier, shorten, seed).all(sample, suspects)
-            shown["domains"] = plots.domains(outcome, fc7, earlier and earlier.pictures.get("domains"), seed)
+            shown["domains"] = plots.domains(outcome, fc7, earlier.pictures.get("domains") if earlier else None, seed)
             shown["curves"] = plots.curves(outcome.histories)
     told = {
         **{key: about.get(key) for key in ("method", "finetune", "seed")},

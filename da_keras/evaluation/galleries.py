@@ -34,9 +34,9 @@ def card(image: str, name: str, label: str, was: str | None = None, note: str = 
     return {"image": image, "name": name, "label": label, "was": was, "note": note, "heat": None}
 
 
-def one_of_each(rows: np.ndarray, scenes: np.ndarray, most: int) -> np.ndarray:
+def one_of_each(rows: np.ndarray, scenes: np.ndarray | None, most: int) -> np.ndarray:
     """The first rows, without a second one of any scene."""
-    return rows[np.sort(np.unique(scenes[rows], return_index=True)[1])][:most]
+    return (rows if scenes is None else rows[np.sort(np.unique(scenes[rows], return_index=True)[1])])[:most]
 
 
 def confusions(
@@ -46,8 +46,7 @@ def confusions(
 
     def cards(label: str, answer: str) -> list[Card]:
         inside = np.flatnonzero((found.labels == names.index(label)) & (answers[found.rows] == names.index(answer)))
-        scenes = found.rows if found.scenes is None else found.scenes
-        return [show(row) for row in found.rows[one_of_each(inside, scenes, _CARDS_IN_A_ROW)]]
+        return [show(row) for row in found.rows[one_of_each(inside, found.scenes, _CARDS_IN_A_ROW)]]
 
     pairs = scoring.confusions(found, answers, names)[:_CONFUSIONS]
     return [{**pair, "cards": cards(pair["label"], pair["answer"])} for pair in pairs]

@@ -22,7 +22,7 @@ def _t_sne(points: np.ndarray, seed: int) -> list[list[float]]:
     from sklearn.manifold import TSNE
 
     layout = TSNE(perplexity=min(20, (len(points) - 1) / 3), max_iter=350, random_state=seed).fit_transform(points)
-    return _scaled(np.float64(layout))
+    return _scaled(layout.astype(float))
 
 
 def domains(
@@ -47,7 +47,7 @@ def domains(
     layouts = {panel["hash"]: panel["points"] for panel in (earlier or {}).values()}
 
     def panel(points: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        key = hashlib.sha256(np.ascontiguousarray(points)).hexdigest()
+        key = hashlib.sha256(points.tobytes()).hexdigest()
         layout = layouts.get(key) or _t_sne(points, seed)
         return {"hash": key, "points": layout, "sources": len(labels), "classes": [*labels.tolist(), *answers.tolist()]}
 

@@ -93,7 +93,7 @@ def _is_stalled(labels: Figures | None) -> bool:
     """Whether the last round of labels left both the answers and the measured accuracy about where they were."""
     if not labels:
         return False
-    *_, before, last = {"labels": 0, "changed": 0, "accuracy": labels["measured"]["before"]}, *labels["rounds"]
+    before, last = [{"labels": 0, "changed": 0, "accuracy": labels["measured"]["before"]}, *labels["rounds"]][-2:]
     if last["labels"] - before["labels"] < _SMALL_ROUND or before.get("accuracy") is None:
         return False
     return max(abs(last["changed"] - before["changed"]), last["accuracy"] - before["accuracy"]) < _LITTLE_CHANGE
@@ -132,7 +132,7 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
         step = _Step.CHECK if figures["scenes"] >= FEW_SCENES and waiting else _Step.COLLECT
         if alarms:
             return "red", "No: the answers look wrong.", step
-        return "amber", "Not yet: nobody has checked its answers.", step
+        return "amber", "Not yet: nobody knows how often it is right.", step
     low, high = figures["accuracy_range"]
     would_narrow = waiting and figures["measured_on"]["by"] == "spot check"
     if figures["measured_on"]["scenes"] < FEW_SCENES and high >= GREEN_FROM and not alarms:

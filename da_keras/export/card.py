@@ -14,12 +14,11 @@ def render(evidence: Evidence, metadata: Mapping[str, Any], exports: Mapping[str
     figures, target = evidence.metrics(), ", ".join(evidence.about["target"]).encode(errors="replace").decode()
     student = figures["student"]
     accuracy = (student["measured"] or {}).get("accuracy") if student else figures["accuracy"]
-    measured = accuracy is not None
-    results = (
-        [EvalResult("image-classification", "private", target, "accuracy", round(accuracy, 1))] if measured else None
-    )
+    results = None
+    if accuracy is not None:
+        results = [EvalResult("image-classification", "private", target, "accuracy", round(accuracy, 1))]
     front = ModelCardData(
-        model_name=f"Image classifier for {target}" if measured else None,
+        model_name=f"Image classifier for {target}" if results else None,
         license=(metadata["backbone"].get("licence") or "unknown").lower(),
         library_name="keras",
         pipeline_tag="image-classification",
