@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,19 +27,21 @@ def bar(items: Iterable[T], description: str, total: int, unit: str = "image", *
         return items
     from tqdm import tqdm  # It takes longer to import than a small model takes to answer.
 
-    interval = 0.2 if sys.stderr.isatty() else _FILE_INTERVAL
+    interval = 0.2 if (options.get("file") or sys.stderr).isatty() else _FILE_INTERVAL
     return tqdm(items, description, total, unit=unit, mininterval=interval, **options)
 
 
 @contextlib.contextmanager
-def waiting(description: str) -> Iterator[None]:
+def waiting(description: str, screen: TextIO | None = None) -> Iterator[None]:
     """Shows a running clock for a step that has nothing to count, once it has taken two seconds."""
     done = threading.Event()
 
     def tick() -> None:
         if not done.wait(_PATIENCE):
-            clock = bar(iter(lambda: done.wait(0.5), True), description, sys.maxsize, bar_format="{desc} [{elapsed}]")
-            collections.deque(clock, maxlen=0)
+            ticks = iter(lambda: done.wait(0.5), True)
+            collections.deque(
+                bar(ticks, description, sys.maxsize, bar_format="{desc} [{elapsed}]", file=screen), maxlen=0
+            )
 
     (thread := threading.Thread(target=tick, daemon=True)).start()
     try:

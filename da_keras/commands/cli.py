@@ -16,7 +16,7 @@ from da_keras.commands.config import REPEATABLE, Config
 from da_keras.data.places import TFDS_PREFIX
 from da_keras.errors import UserError
 from da_keras.features import environment
-from da_keras.progress import log
+from da_keras.progress import log, waiting
 
 _DEFINERS = {str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float, bool: flags.DEFINE_boolean}
 _defined: list[str] = []
@@ -66,9 +66,10 @@ def start_tensorflow() -> None:
         if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0":
             with open(os.devnull, "wb") as nowhere:  # Some messages come before that variable is read.
                 os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
+        with open(screen, "w", closefd=False) as shown, waiting("Starting TensorFlow", shown):
+            import tensorflow as tf
 
-        tf.config.list_physical_devices()
+            tf.config.list_physical_devices()
     finally:
         os.dup2(screen, 2)
         os.close(screen)
