@@ -11,17 +11,27 @@ from da_keras.backbones.transformer import scales_channels
 from da_keras.classifier.model import Classifier
 
 
-def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
-    """The model from resized images to features, with DINOv2's scaling of each channel as a plain product.
+def _layer_norm(layer: keras.layers.LayerNormalization, x: keras.KerasTensor) -> keras.KerasTensor:
+    """In the form that runtimes recognise, and then compute in one step that is safe in half precision too."""
+    centred = x - ops.mean(x, axis=-1, keepdims=True)
+    y = centred / ops.sqrt(ops.mean(ops.square(centred), axis=-1, keepdims=True) + layer.epsilon)
+    y = y * layer.gamma.numpy() if layer.scale else y
+    return y + layer.beta.numpy() if layer.center else y
 
-    Converters take that for a matrix product. With `four_axes`, which is all that LiteRT's GPU delegate takes, a
-    transformer cuts its patches without a fifth.
+
+def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
+    """The model from resized images to features, in the forms that convert well.
+
+    DINOv2's scaling of each channel becomes a plain product, since converters take it for a matrix product. With
+    `four_axes`, which is all that LiteRT's GPU delegate takes, a transformer cuts its patches without a fifth.
     """
 
     def call(layer: Any, *inputs: Any, **options: Any) -> Any:
         x: Any = inputs[0] if inputs else None
         if scales_channels(layer):
             return x * layer.get_weights()[0]
+        if type(layer) is keras.layers.LayerNormalization and layer.axis == [x.ndim - 1] and not layer.rms_scaling:
+            return _layer_norm(layer, x)
         if four_axes and isinstance(layer, keras.layers.Reshape) and len(shape := layer.target_shape) == 4:
             grid, patch = shape[:2]
             if (x.shape[1:], shape[2:]) == ((grid * patch, grid * patch, 3), (grid, 3 * patch)):

@@ -97,12 +97,21 @@ def _subtract_tables(graph: onnx.GraphProto) -> None:
         graph.initializer.remove(tables[name])
 
 
+def _squares_as_powers(graph: onnx.GraphProto) -> None:
+    """Runtimes look for that operator when they fuse a layer normalisation."""
+    for node in graph.node:
+        if node.op_type == "Mul" and node.input[0] == node.input[1]:
+            node.op_type, node.input[1] = "Pow", f"{node.output[0]}/exponent"
+            graph.initializer.append(numpy_helper.from_array(np.array(2, np.float32), node.input[1]))
+
+
 def _trunk(classifier: Classifier, fixed: bool) -> onnx.ModelProto:
     resized = keras.Input(classifier.body.input_shape[1:], 1 if fixed else None)
     model = onnx_graph.convert(keras.Model(resized, halves.body(classifier)(resized)))
     graph, front, prefix = model.graph, _front(classifier.side, fixed), onnx_file.TRUNK
     graph.name = "da_keras"
     _subtract_tables(graph)
+    _squares_as_powers(graph)
     _rename(graph, prefix, {"x": f"{prefix}front/resized", "y": _FEATURES})
     _rename(front, f"{prefix}front/", {"images": "images"})
     front.node.extend(graph.node)
