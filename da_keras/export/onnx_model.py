@@ -1,5 +1,6 @@
 """Writes the ONNX models from operators that all runtimes compute alike, and the int8 form."""
 
+import collections
 import json
 import logging
 from collections.abc import Iterable
@@ -89,12 +90,11 @@ def _subtract_tables(graph: onnx.GraphProto) -> None:
     On a larger batch it then reads past the table's end. It leaves a subtraction alone.
     """
     tables = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    uses = collections.Counter(name for node in graph.node for name in node.input)
     for node in graph.node:
-        if node.op_type == "Add" and (table := tables.get(node.input[1])):
-            node.op_type, node.input[1] = "Sub", f"{node.output[0]}/negated"
-            graph.initializer.append(numpy_helper.from_array(-numpy_helper.to_array(table), node.input[1]))
-    for name in tables.keys() - {name for node in graph.node for name in node.input}:
-        graph.initializer.remove(tables[name])
+        if node.op_type == "Add" and (table := tables.get(node.input[1])) and uses[table.name] == 1:
+            node.op_type = "Sub"
+            table.CopyFrom(numpy_helper.from_array(-numpy_helper.to_array(table), table.name))
 
 
 def _squares_as_powers(graph: onnx.GraphProto) -> None:

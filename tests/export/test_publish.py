@@ -117,8 +117,11 @@ def test_a_new_head_is_all_that_is_converted_and_stored(copy, exported, tmp_path
     assert folder.stale(tmp_path / "model.keras", out) == list(folder.FILES)[1:]
     for name, version in (("model.v1.onnx", 0), ("model.v2.onnx", 1), ("model.onnx", 2), ("saved_model/3", 2)):
         np.testing.assert_allclose(answers(out / name), expected[version], atol=1e-5)
-    served = tf.saved_model.load(str(out / "saved_model/3")).signatures["serving_default"]
-    outputs = served(image_bytes=tf.constant([(exported.images / "1.png").read_bytes()]))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The server too loads the graph into a session.
+        served = tf.compat.v1.saved_model.load(session, ["serve"], str(out / "saved_model/3")).signature_def
+        given, fetched = served["serving_default"].inputs["image_bytes"], served["serving_default"].outputs
+        feed = {given.name: [(exported.images / "1.png").read_bytes()]}
+        outputs = session.run({name: tensor.name for name, tensor in fetched.items()}, feed)
     assert (outputs["label"][0], outputs["review"][0]) == (b"g", 0)
     assert len({path.stat().st_ino for path in out.glob("saved_model/*/variables/*.data*")}) == 1
     (data,) = out.glob("trunk.*.data")
