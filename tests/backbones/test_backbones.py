@@ -23,7 +23,8 @@ def assert_close(found, expected):
 
 def outputs(backbone):
     """The pretrained part's last layer."""
-    features = backbone.new_trunk()(picture())[:, : backbone.widths[0]]
+    features = backbone.frozen_trunk(picture())[:, : backbone.widths[0]]
+    assert len(backbone.widths) == 1 + 2 * len(backbone.preset.layers) > 1
     return new_head(backbone, 4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
 
 

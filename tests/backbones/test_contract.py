@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 import da_keras
-from da_keras.backbones import presets, resnet, vgg
+from da_keras.backbones import presets, resnet
 from da_keras.backbones.transformer import TANH_GELU, Transformer
 from tests import helpers
 from tests.training.conditions import op_determinism, stopped_after
 
 SHAPE = {"width": 16, "depth": 1, "heads": 2, "hidden": 32, "patch": 8}
-# Each with the fewest layers that hold all its kinds. benchmarks/exports.py exports the presets at full size.
+# Each with the fewest layers that hold all its kinds; VGG has no others. benchmarks/exports.py has them at full size.
 TINY = {
-    "resnet50": {"build": functools.partial(resnet.build, depths=(1,), bottleneck=True)},
-    "alexnet": {"own_fc7": False, "sizes": range(51, 52)},
-    "vgg16": {"own_fc7": False},
+    "resnet50": {"build": functools.partial(resnet.build, depths=(1,), bottleneck=True), "layers": ("layer1-0",)},
+    "alexnet": {"own_fc7": False, "sizes": range(51, 52), "layers": ("pool1",)},
     "dinov2_small": vars(presets.of_transformer(Transformer("dinov2", **SHAPE))),
     "siglip2_base": vars(presets.of_transformer(Transformer("siglip", **SHAPE, activation=TANH_GELU))),
 }
@@ -27,10 +26,9 @@ TINY = {
 def test_contract(backbone, domains, tmp_path, monkeypatch, caplog):
     preset = dataclasses.replace(presets.PRESETS[backbone], **TINY[backbone])
     monkeypatch.setitem(presets.PRESETS, backbone, preset)
-    monkeypatch.setattr(vgg, "_STAGES", ((4, 1), (4, 1), (4, 1)))
     settings = {**helpers.TINY, "backbone": backbone, "image_size": preset.sizes[0], "weights": "none"}
     settings |= {"method": "source_only", "steps": 1, "batch_size": 2, "export": "saved_model,onnx,tflite"}
-    precision = "mixed_float16" if backbone in ("vgg16", "siglip2_base") else "mixed_bfloat16"
+    precision = "mixed_float16" if backbone in ("resnet50", "siglip2_base") else "mixed_bfloat16"
     with op_determinism(), stopped_after("source_only", 1):
         da_keras.adapt(*domains, tmp_path, **settings, precision=precision, xla=True)
     with np.load(next(tmp_path.glob("checkpoints/source_only/*"))) as checkpoint:

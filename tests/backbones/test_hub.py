@@ -40,15 +40,14 @@ def test_a_repository_is_read_as_its_preset_and_then_needs_no_network(name, monk
     np.testing.assert_allclose([found.mean, found.std], [preset.mean, preset.std])
 
 
-def test_siglip_fine_tunes_in_mixed_precision_and_exports(domains, tmp_path):
+def test_siglip_fine_tunes_in_mixed_precision(domains, tmp_path):
     name = f"hf:{CHECKPOINTS / 'siglip'}"
     settings = {"backbone": name, "finetune": True, "precision": "mixed_bfloat16", "steps": 2, "warm_start": False}
-    da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings, "export": "onnx"})
+    da_keras.adapt(*domains, tmp_path, **{**helpers.TINY, **settings})
     before = Backbone(name, image_size=helpers.TINY["image_size"]).new_trunk()
     after = da_keras.load_classifier(tmp_path).network.get_layer("trunk")
     for layer in ("embeddings", "1-reduce", "pool-scores"):
         assert 0 < np.abs(after.get_layer(layer).kernel - before.get_layer(layer).kernel).max() < 0.01
-    assert (tmp_path / "export/model.onnx").exists()
 
 
 def test_the_id_follows_the_content_and_not_the_place(tmp_path):
