@@ -61,6 +61,8 @@ def start_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # Lets the bfloat16 engine's session have one thread.
+    if sys.stderr.isatty():  # No clock could be seen while the screen is shut.
+        print("Starting TensorFlow.", file=sys.stderr)
     screen = os.dup(2)
     try:
         if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0":

@@ -27,7 +27,7 @@ from da_keras.evaluation.evidence import Evidence, assess
 from da_keras.evaluation.guarantees import Guarantee, Promise
 from da_keras.export.verification import latency_ms
 from da_keras.fitted import Base, Fitted, Outcome, Parent
-from da_keras.progress import log
+from da_keras.progress import log, waiting
 from da_keras.store import arrays, inheritance, state, version
 from da_keras.store.directory import RunDirectory, write_json
 from da_keras.store.listing import content_id
@@ -105,8 +105,9 @@ class Results:
             return base, arrays.load(run.state)
         seen, images, doubted = base.seen, self._setup.arrays(problem, self.parent), []
         if problem.sources:
-            scenes = images.scenes("source", seen.source, base.tower)
-            doubted = suspects.find(seen.source, seen.widths, seen.labels, scenes, seed)
+            with waiting("Looking for wrong labels in the source"):
+                scenes = images.scenes("source", seen.source, base.tower)
+                doubted = suspects.find(seen.source, seen.widths, seen.labels, scenes, seed)
         digests = {image.digest for image in problem.source.images} | inherited_digests(run)
         learnt = np.array([image.digest in digests for image in problem.target.images])
         if (labelled := seen.labels >= 0).any():  # A parent's examples of `unknown` are mostly its own guesses.
@@ -136,7 +137,8 @@ class Results:
         if new_model:
             review, rounded = guarantee and guarantee.review, self.plan.reader.is_rounded
             parts = fitted.tower, fitted.decision, self.plan.backbone, problem.classes
-            self.classifier = assemble(*parts, images, review, rounded)
+            with waiting("Assembling the model"):
+                self.classifier = assemble(*parts, images, review, rounded)
             self.classifier.save(staged.model)
         else:
             files.link(run.model, staged.model)
@@ -149,21 +151,22 @@ class Results:
             files.link(run.student, staged.student)
             about["student"] = run.metrics().get("student") if run.is_finished else None
         truth = self.intake.with_classes(problem.classes, config).targets
-        evidence = assess(
-            outcome,
-            problem,
-            truth,
-            about,
-            self.intake.findings(),
-            check,
-            guarantee,
-            barred=asking.learnt,
-            suspects=doubted,
-            classifier=self._model() if config.report else None,
-            tower=base.tower,
-            earlier=earlier,
-            pictures=config.report,
-        )
+        with waiting("Assessing the model"):
+            evidence = assess(
+                outcome,
+                problem,
+                truth,
+                about,
+                self.intake.findings(),
+                check,
+                guarantee,
+                barred=asking.learnt,
+                suspects=doubted,
+                classifier=self._model() if config.report else None,
+                tower=base.tower,
+                earlier=earlier,
+                pictures=config.report,
+            )
         evidence.save(staged.evidence)
         write_json(staged.metrics_file, {**evidence.metrics(), "data_hashes": self.intake.hashes()})
         self._write_answers(staged, outcome, truth, guarantee)
@@ -227,6 +230,7 @@ class Results:
         files.write_text(folder.flags, config.flagfile(without=("backbone",) if self.parent else ()))
         dataclasses.replace(self.intake.listing(), classes=self.problem.classes).save(folder.listing)
 
+    @waiting("Choosing the images to label")
     def _ask(self) -> None:
         """Brings the tables of labels up to date, and the questions if the model is new or some were skipped."""
         run, target = self.directory, StoredTarget(self.directory)

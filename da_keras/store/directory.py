@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from da_keras import files
 from da_keras.classifier.metadata import FORMAT_VERSION, check_format
 from da_keras.errors import UserError
@@ -182,6 +180,8 @@ class RunDirectory:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out, ends or clears what a killed one left, and migrates an older format."""
+        import filelock
+
         from da_keras.store import migration
 
         self.path.mkdir(parents=True, exist_ok=True)
