@@ -3,7 +3,7 @@
 from da_keras.adaptation.acquisition import choose
 from da_keras.adaptation.decision import Decision, decide
 from da_keras.adaptation.embedding import Embedding
-from da_keras.adaptation.mixture import fit
+from da_keras.adaptation.model import fit
 from da_keras.adaptation.observations import Observations
 from da_keras.adaptation.posterior import Posterior
 

@@ -1,31 +1,130 @@
-"""Fits the model without any label of the target."""
+"""A camera's class scores as a Gaussian mixture, fitted by variational EM. `docs/auto.md` has the objective.
+
+    scores | class c  ~  N(gain * (e_c - 1/C) + offset, variance * I),      class ~ prior,
+
+and a Markov random field draws each image toward the classes of similar ones (Celeux, Forbes and Peyrard, 2003).
+
+Scores that lean to one class can come from an offset or from uneven classes. So the mixture is fitted under several
+readings of the class prior, and their posteriors are averaged by their evidence.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.utils.extmath import randomized_svd
+from scipy.special import entr, rel_entr, softmax
 
-from da_keras.adaptation.embedding import Embedding
-from da_keras.adaptation.observations import Observations
-from da_keras.adaptation.posterior import Posterior
-from da_keras.data.problem import NO_LABEL
+from da_keras.adaptation.hyperparameters import Hyperparameters
+
+# These bound the work.
+_STEPS = 10
+_DOMINANT_CANDIDATES = 3
+# The offset's prior is Student's t, since its scale is only roughly known. This is the fewest with a finite variance.
+_DEGREES_OF_FREEDOM = 3
 
 
-def fit(seen: Observations, open_set: bool = True, seed: int = 0) -> Posterior:
-    """Without `open_set` the background's probability is 0."""
-    labels, mean = seen.labels[seen.labels >= 0], seen.target.mean(axis=0)
-    source = seen.source[seen.labels >= 0]
-    source = source - source.mean(axis=0) if len(source) else source
-    both = np.concatenate([source, seen.target - mean])
-    scale = 1 / (both.std(axis=0) + 1e-6) / both.shape[1] ** 0.5
-    basis = scale[:, None] * randomized_svd(both * scale, min(256, *both.shape), random_state=seed)[2].T
-    embedding = Embedding(mean, basis.astype(np.float32))
-    source, target = (source @ basis).astype(np.float32), embedding(seen.target)
-    if len(source):
-        gram = source.T @ source + 0.3 * np.eye(source.shape[1])
-        logits = 8 * target @ np.linalg.solve(gram, source.T @ np.eye(seen.classes)[labels])
-    else:
-        pooled = seen.target[:, : seen.widths[0]]
-        logits = 100 * pooled / np.linalg.norm(pooled, axis=1, keepdims=True) @ np.transpose(seen.names)
-    prior = np.pad(softmax(logits, axis=1), ((0, 0), (0, 1))).astype(np.float32)
-    nothing, weights = np.full(len(target), NO_LABEL), np.array(seen.widths) / sum(seen.widths)
-    return Posterior(embedding, source, labels, target, seen.scenes, prior, nothing, nothing, weights, prior)
+@dataclasses.dataclass(frozen=True)
+class Camera:
+    """The data of one mixture.
+
+    Attributes:
+        scores: `[N, C]`, from the source's midpoint, in units of their spread.
+        noise, offset_variance: the variances that the source expects of an image and of the offset, over all classes.
+        field: from centred class probabilities `[N, C]` to what the other images say of each.
+    """
+
+    scores: np.ndarray
+    noise: float
+    offset_variance: float
+    field: Callable[[np.ndarray], np.ndarray]
+
+
+class _Reading:
+    """The mixture under one Dirichlet prior on the class prior, which has the mean `expected`."""
+
+    def __init__(self, camera: Camera, expected: np.ndarray, hyper: Hyperparameters) -> None:
+        self.camera, self.expected, self.hyper = camera, expected, hyper
+        self.size, self.classes = camera.scores.shape
+        self.mean = camera.scores.mean(axis=0)
+        self.centred = camera.scores - self.mean
+        self.dimensions = max(1, self.classes - 1)
+        self.offset_variance = camera.offset_variance / self.dimensions
+        self.prior = self.shares = expected
+        self.gain, self.variance = 1.0, 0.5 / self.dimensions
+        self.messages = np.zeros_like(camera.scores)
+        for _ in range(_STEPS):
+            self._e_step()
+            self._m_step()
+
+    @property
+    def floored_variance(self) -> float:
+        return self.variance + self.hyper.noise_floor * self.gain**2
+
+    @property
+    def mean_variance(self) -> float:
+        """How well the mean score is known."""
+        return self.floored_variance / min(self.hyper.offset_weight, self.size)
+
+    @property
+    def lean(self) -> np.ndarray:
+        """The part of the mean score that the classes' shares do not explain."""
+        return self.mean - self.gain * (self.shares - 1 / self.classes)
+
+    @property
+    def stiffness(self) -> float:
+        """The share of the lean that is not taken for an offset."""
+        return self.mean_variance / (self.mean_variance + self.offset_variance)
+
+    def _e_step(self) -> None:
+        offset = (1 - self.stiffness) * self.lean
+        bias = (self.variance * np.log(self.prior) / self.gain - offset).astype(np.float32)
+        logits = self.gain / self.floored_variance * (self.camera.scores + bias + self.gain * self.messages)
+        self.posterior = softmax(logits, axis=1)
+        self.shares = self.posterior.mean(axis=0)
+        # A class pulls with its expected weight, or one that has grown would go on growing.
+        pull = ((self.expected + self.prior) / (self.shares + self.prior)).astype(np.float32)
+        self.messages = pull * self.camera.field(self.posterior - self.shares)
+
+    def _m_step(self) -> None:
+        """The gain is drawn to 1, the variance to the source's, and the class prior to the expected one."""
+        weight, uneven, stiffness = self.hyper.prior_weight, self.shares - 1 / self.classes, self.stiffness
+        self.prior = (self.shares + weight * self.expected) / (1 + weight)
+        covariance, spread = np.vdot(self.posterior, self.centred) / self.size, 1 - self.shares @ self.shares
+        gain = (1 + covariance + stiffness * uneven @ self.mean) / (1 + spread + stiffness * uneven @ uneven)
+        self.gain = max(float(gain), 1e-3)
+        self.residual = max(float(1 - 2 * self.gain * covariance + self.gain**2 * spread), 1e-6) / self.dimensions
+        self.variance = (self.residual + weight * self.camera.noise / self.dimensions) / (1 + weight)
+
+    def log_evidence(self) -> float:
+        """The objective, up to a constant that all readings share."""
+        scores = -self.dimensions / 2 * (np.log(self.variance) + self.residual / self.variance)
+        classes = self.shares @ np.log(self.prior) + entr(self.posterior).sum() / self.size
+        field = self.gain**2 / self.floored_variance * np.vdot(self.posterior, self.messages) / self.size / 2
+        prior = -self.hyper.prior_weight * rel_entr(self.expected, self.prior).sum()
+        surprise = self.lean @ self.lean / (self.offset_variance + self.mean_variance)
+        offset = -(self.dimensions + _DEGREES_OF_FREEDOM) / 2 * np.log1p(surprise / _DEGREES_OF_FREEDOM)
+        return float(min(self.hyper.evidence_weight, self.size) * (scores + classes + field + prior) + offset)
+
+def _readings(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> Iterator[tuple[np.ndarray, float]]:
+    """Expected class priors, each with its odds: the source's, equal shares, and one class dominant.
+
+    The further the source's shares are from equal, the likelier it is that they only tell how it was collected.
+    """
+    equal = np.full(len(shares), 1 / len(shares))
+    same = float(np.exp(-rel_entr(equal, shares).sum()))
+    yield shares, same
+    if same < 0.99:
+        yield equal, 1 - same
+    for label in np.argsort(-camera.scores.mean(axis=0))[:_DOMINANT_CANDIDATES]:
+        dominant = np.arange(len(shares)) == label
+        yield (1 - hyper.dominant_share) * equal + hyper.dominant_share * dominant, hyper.dominant_odds / len(shares)
+
+
+def fit(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
+    """The posterior `[N, C]`, averaged over the readings. `shares` are those of the source's classes."""
+    total, posterior = -np.inf, np.zeros_like(camera.scores)
+    for expected, odds in _readings(camera, shares, hyper):
+        reading = _Reading(camera, expected, hyper)
+        total = np.logaddexp(total, weight := np.log(odds) + reading.log_evidence())
+        posterior += float(np.exp(weight - total)) * (reading.posterior - posterior)
+    return posterior
