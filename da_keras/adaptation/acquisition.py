@@ -13,7 +13,7 @@ _MOST_LABELS = 600
 
 
 def _candidates(rows: np.ndarray, doubts: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """A sample of the rows in proportion to their doubts, and the doubt that each one stands for (priority sampling)."""
+    """A sample of the rows in proportion to their doubts, and the doubt that each stands for (priority sampling)."""
     priorities = (doubts / (1 - np.random.default_rng(seed).random(len(doubts))))[rows]
     order = np.argsort(-priorities, kind="stable")
     return rows[order[:count]], np.maximum(doubts[rows[order[:count]]], priorities[order[count:]].max(initial=0))
@@ -22,7 +22,7 @@ def _candidates(rows: np.ndarray, doubts: np.ndarray, count: int, seed: int) -> 
 def choose(posterior: Posterior, count: int, barred: np.ndarray, aim: int | None = None, seed: int = 0) -> np.ndarray:
     """At most `count` rows, the most useful first, and at most one of a scene.
 
-    None is of a scene that has a label, or that has a row in `barred`. With `aim`, they are the likeliest of that class.
+    None is of a scene that has a label, or that has a row in `barred`. With `aim`, the likeliest of that class.
     """
     scenes, probabilities, noise = posterior.scenes, posterior.probabilities, posterior.hyper.label_error
     labelled = np.flatnonzero(posterior.given != NO_LABEL)

@@ -29,7 +29,7 @@ class Decision:
     boundary: Boundary | None = None
 
     def probabilities(self, features: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """`unknown` is set against the best class, so neither doubt between classes nor the temperature makes it win."""
+        """`unknown` is set against the best class, so that neither doubt nor the temperature makes it win."""
         scores = logits / self.temperature
         if self.boundary and (column := self.unknown) is not None:
             rival = scores.max(axis=1) + self.boundary.log_odds(features)

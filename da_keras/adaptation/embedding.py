@@ -1,7 +1,7 @@
 """The linear map from a trunk's layers to the space in which the model works.
 
-Its first coordinates are class scores: the source's shrunken linear discriminant (Friedman, 1989), plus the class names.
-The others are the principal axes of both domains, each centred on itself.
+Its first coordinates are class scores: the source's shrunken linear discriminant (Friedman, 1989), plus the class
+names. The others are the principal axes of both domains, each centred on itself.
 """
 
 import dataclasses
@@ -136,8 +136,13 @@ def project(seen: Observations, known: np.ndarray, hyper: Hyperparameters, seed:
     rows = classed[sample_by_class(seen.labels[classed], _ROWS, seed)]
     source, labels = np.asarray(seen.source[rows], np.float32), seen.labels[rows]
     some = known[sample(len(known), _ROWS_FOR_AXES, seed)]
-    cameras = group_means(seen.target, seen.target_domains, seen.target_domains.max() + 1, np.isin(np.arange(len(seen.target)), known))
-    centre, target = cameras[seen.target_domains[some]].mean(axis=0), seen.target[some] - cameras[seen.target_domains[some]]
+    cameras = group_means(
+        seen.target, seen.target_domains, seen.target_domains.max() + 1, np.isin(np.arange(len(seen.target)), known)
+    )
+    centre, target = (
+        cameras[seen.target_domains[some]].mean(axis=0),
+        seen.target[some] - cameras[seen.target_domains[some]],
+    )
     centred = source - source.sum(axis=0) / max(1, len(source))
 
     variances = sum(np.square(x).sum(axis=0) / max(1, len(x)) for x in (centred, target)) / (1 + bool(len(source)))
@@ -170,7 +175,7 @@ def project(seen: Observations, known: np.ndarray, hyper: Hyperparameters, seed:
         trust = hyper.name_weight * covered * _name_accuracy(seen, seen.names) ** 2 + 1 - covered
         scores += trust * names / spread(names)
     scores /= spread(scores)
-    offset_variances = (squares[: len(cameras)] + 1e-9) / (squares[len(cameras) :].mean() + 1e-9)
+    offset_variances = squares[: len(cameras)] / (squares.mean() + 1e-9)
     # A class mean of few examples is fitted in part to their own noise, which acts like a further offset.
     optimism = np.einsum("cf,fc->c", between, scores) / sizes.clip(1)
     offset_variances += seen.classes * optimism.var()

@@ -44,9 +44,9 @@ class Hyperparameters:
     smoothing: float = 0.5
     label_scale: float = 6.0
     label_error: float = 0.05
-    novelty_bar: float = 0.35
+    novelty_bar: float = 0.36
     novelty_width: float = 0.06
-    least_resemblance: float = 0.15
+    least_resemblance: float = 0.16
     outlier_ratio: float = 3.0
 
 

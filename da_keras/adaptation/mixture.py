@@ -105,6 +105,7 @@ class _Reading:
         offset = -(self.dimensions + _DEGREES_OF_FREEDOM) / 2 * np.log1p(surprise / _DEGREES_OF_FREEDOM)
         return float(min(self.hyper.evidence_weight, self.size) * (scores + classes + field + prior) + offset)
 
+
 def _readings(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> Iterator[tuple[np.ndarray, float]]:
     """Expected class priors, each with its odds: the source's, equal shares, and one class dominant.
 

@@ -37,7 +37,9 @@ def _fit_camera(
     def field(classes: np.ndarray) -> np.ndarray:
         return hyper.graph_weight * (links @ classes) + hyper.shift_weight * (smoother @ classes)
 
-    classes = mixture.fit(mixture.Camera(scores, space.noise, space.offset_variances[camera], field), space.shares, hyper)
+    classes = mixture.fit(
+        mixture.Camera(scores, space.noise, space.offset_variances[camera], field), space.shares, hyper
+    )
     shares, smoothed = classes.mean(axis=0), points
     for _ in range(_SMOOTHING_STEPS):
         smoothed = (1 - hyper.smoothing) * points + hyper.smoothing * (links @ smoothed)
@@ -46,7 +48,7 @@ def _fit_camera(
     has_source = len(np.unique(space.labels)) == count
     return _Rows(
         classes=classes,
-        background=open_set * novelty(source, space.labels, centred, classes, links, hyper, seed),
+        background=novelty(source, space.labels, centred, classes, hyper, seed) if open_set else np.zeros(len(scenes)),
         scores=(classes + scores - scores.mean(axis=0) + shares) / 2,
         points=unit(smoothed),
         second_opinion=((centred + shares @ means) @ unit(means).T if has_source else scores).argmax(axis=1),

@@ -17,6 +17,7 @@ _CORE = _RESTART = 0.2
 # These bound the work.
 _ROWS = 2000
 _STEPS = 12
+_MOST_STYLES = 4
 
 
 def distances(seen: Observations, features: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -40,7 +41,9 @@ def outliers(seen: Observations, hyper: Hyperparameters, seed: int) -> np.ndarra
         return ratio * from_blanks < np.median(from_blanks)
     gaps = distances(seen, seen.target, source)
     found = ratio * distances(seen, seen.target, blanks) < gaps
-    least = max([ratio * unit(source).var(axis=0).sum(), *np.median([distances(seen, blanks, source)], axis=1)])
+    least = max(
+        ratio * unit(source).var(axis=0).sum(), np.median(distances(seen, blanks, source)) if len(blanks) else 0
+    )
     for camera in np.unique(seen.target_domains[~found]):
         rows = (seen.target_domains == camera) & ~found
         found[rows] = gaps[rows] > max(least, ratio * np.median(gaps[rows]))
@@ -68,22 +71,12 @@ def _fits(
     return _smoothed(fits, links), float(np.median(np.take_along_axis(matches, best, axis=0).mean(axis=0)))
 
 
-def novelty(
-    source: np.ndarray,
-    labels: np.ndarray,
-    target: np.ndarray,
-    posterior: np.ndarray,
-    links: scipy.sparse.csr_array,
-    hyper: Hyperparameters,
-    seed: int,
-) -> np.ndarray:
-    """For each of a camera's centred scenes, the chance that it is of a class which the source lacks.
-
-    A poor fit says so only where the classes stand out in both domains. Elsewhere it may be another style of a class.
-    """
-    if len(np.unique(labels)) < posterior.shape[1]:
-        return np.zeros(len(target))
-    means = group_means(source, labels, posterior.shape[1])
+def _novelty(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, posterior: np.ndarray, hyper: Hyperparameters, seed: int
+) -> tuple[np.ndarray, float]:
+    """Also returns the resemblance of these rows' classes to the source's."""
+    target, means = target - target.mean(axis=0), group_means(source, labels, posterior.shape[1])
+    links = neighbours(unit(target), hyper.neighbours, seed)
     within = sum(x.T @ x / len(x) for x in (source - means[labels], target - links @ target))
     values, vectors = np.linalg.eigh(within)
     axes, middle = vectors / np.sqrt(values + 2 * values.mean() + 1e-12), means.mean(axis=0)
@@ -96,6 +89,28 @@ def novelty(
     chances = np.full(len(target), 0.5)
     for _ in range(_STEPS):
         chances = expit(log_ratios + logit((chances.sum() + 1) / (len(chances) + 2)))
+    return chances, resemblance
+
+
+def novelty(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, posterior: np.ndarray, hyper: Hyperparameters, seed: int
+) -> np.ndarray:
+    """For each of a camera's scenes, the chance that it is of a class which the source lacks.
+
+    A poor fit says so only where the classes stand out in both domains. And if the scenes that fit poorly hold the
+    classes again, they are another style, and are judged on their own.
+    """
+    classes = posterior.shape[1]
+    if len(np.unique(labels)) < classes:
+        return np.zeros(len(target))
+    chances, _ = _novelty(source, labels, target, posterior, hyper, seed)
+    for _ in range(_MOST_STYLES):
+        if len(rows := np.flatnonzero(chances > 0.5)) <= classes:
+            break
+        again, resemblance = _novelty(source, labels, target[rows], posterior[rows], hyper, seed)
+        if resemblance < hyper.least_resemblance:
+            break
+        chances[rows] = again
     return chances
 
 
@@ -108,5 +123,7 @@ def like_examples(seen: Observations, guesses: np.ndarray, hyper: Hyperparameter
     # The half that is far from the examples shows what the classes look like in this camera.
     means = group_means(pooled, guesses, seen.classes, gaps >= np.median(gaps))
     classed = np.flatnonzero(seen.labels >= 0)
-    known = np.concatenate([means, seen.source[classed[sample_by_class(seen.labels[classed], _ROWS, 0)], : seen.widths[0]]])
+    known = np.concatenate(
+        [means, seen.source[classed[sample_by_class(seen.labels[classed], _ROWS, 0)], : seen.widths[0]]]
+    )
     return hyper.outlier_ratio**0.5 * gaps < distances(seen, seen.target, known)

@@ -77,10 +77,14 @@ class Posterior:
         """Its probability, corrected near the labels. The kernel loses its constant, so that far images stay."""
         local, outside = similarities - np.float32(np.exp(-1)), self.unlabelled[:, -1]
         prior = outside / (outside + self.unlabelled[:, :-1].max(axis=1))
-        weights = np.linalg.solve(local[rows] + self.hyper.label_error * np.eye(len(rows)), (labels == NO_CLASS) - prior[rows])
+        weights = np.linalg.solve(
+            local[rows] + self.hyper.label_error * np.eye(len(rows)), (labels == NO_CLASS) - prior[rows]
+        )
         return np.clip(prior + local @ weights.astype(np.float32), 0, 1)
 
-    def _classes(self, rows: np.ndarray, labels: np.ndarray, similarities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _classes(
+        self, rows: np.ndarray, labels: np.ndarray, similarities: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities of the classes, and the likeliest one for each of the labelled `rows`."""
         hyper, prior = self.hyper, np.pad(self.scores, ((0, 0), (0, count - self.scores.shape[1]))) - 1 / count
         if not len(rows):
@@ -112,7 +116,9 @@ class Posterior:
         of_scenes = np.full(self.scenes.max() + 1, NO_LABEL)
         of_scenes[self.scenes[labelled]] = given[labelled]
         fixed = np.where(given == NO_LABEL, of_scenes[self.scenes], given)
-        probabilities[fixed != NO_LABEL] = np.where(fixed == NO_CLASS, count, fixed)[fixed != NO_LABEL, None] == np.arange(count + 1)
+        probabilities[fixed != NO_LABEL] = np.where(fixed == NO_CLASS, count, fixed)[
+            fixed != NO_LABEL, None
+        ] == np.arange(count + 1)
         return dataclasses.replace(self, probabilities=probabilities, given=given, contradicted=contradicted)
 
     def save(self, path: Path) -> None:

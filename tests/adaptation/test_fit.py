@@ -1,0 +1,137 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import NearestCentroid, NearestNeighbors
+
+from da_keras.adaptation import Posterior, choose, decide, fit, graph
+from da_keras.adaptation.geometry import unit
+from da_keras.data.problem import NO_CLASS, NO_LABEL
+from tests.adaptation.worlds import WIDTH, World, accuracy, observations
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_offset_that_hides_the_classes_is_removed(seed):
+    world = World(seed=seed)
+    seen, truth = world.observe(offset=world.offset())
+    assert NearestCentroid().fit(seen.source, seen.labels).score(seen.target, truth) < 0.6
+    assert accuracy(fit(seen), truth) > 0.97
+
+
+@pytest.mark.parametrize("counts", [[150, 10, 10, 10], [0, 120, 0, 0], [60, 0, 60, 0], [1, 0, 0, 0], [1, 1, 0, 1]])
+def test_uneven_classes_are_not_taken_for_an_offset(counts):
+    seen, truth = World().observe(target=counts)
+    assert accuracy(fit(seen), truth) > 0.95
+
+
+def test_an_offset_and_a_dominant_class_are_told_apart():
+    world = World()
+    seen, truth = world.observe(target=[15, 15, 150, 15], offset=world.offset(toward=0))
+    assert accuracy(fit(seen), truth) > 0.95
+
+
+def test_a_class_that_is_rare_in_the_source_is_found():
+    seen, truth = World(classes=2).observe(source=[150, 2], target=60)
+    answers = fit(seen).probabilities.argmax(axis=1)
+    assert min(np.mean(answers[truth == c] == c) for c in (0, 1)) > 0.9
+
+
+def test_each_camera_has_its_own_offset():
+    world = World()
+    cameras = [world.draw(30, world.offset(toward)) for toward in (0, 3)]
+    target, truth = map(np.concatenate, zip(*cameras, strict=True))
+    seen = observations(*world.draw(40), target, 4, target_domains=np.repeat([0, 1], 120))
+    assert accuracy(fit(seen), truth) > 0.97
+
+
+def test_sources_with_other_classes_are_joined_through_those_they_share():
+    world = World()
+    parts = [world.draw([40, 40, 40, 0], world.offset(0)), world.draw([0, 40, 40, 40], world.offset(3))]
+    target, truth = world.draw(40)
+    seen = observations(
+        *map(np.concatenate, zip(*parts, strict=True)), target, 4, source_domains=np.repeat([0, 1], 120)
+    )
+    assert accuracy(fit(seen), truth) > 0.97
+
+
+def test_a_few_labels_from_the_camera_outweigh_a_far_source_that_they_contradict():
+    world = World(classes=2)
+    far, labels = world.draw(100, world.rng.normal(0, 2, WIDTH))
+    (near, taught), (target, truth) = world.draw(10), world.draw(60)
+    source, labels, domains = np.concatenate([far, near]), np.append(1 - labels, taught), np.repeat([0, 1], [200, 20])
+    assert accuracy(fit(observations(source, labels, target, 2, source_domains=domains), open_set=False), truth) > 0.95
+
+
+def test_the_layer_that_holds_the_classes_gets_the_weight():
+    world = World()
+    seen, truth = world.observe()
+    source, target = (np.hstack([world.rng.normal(0, 50, x.shape), x]) for x in (seen.source, seen.target))
+    posterior = fit(dataclasses.replace(seen, source=source, target=target, widths=(WIDTH, WIDTH)), open_set=False)
+    assert posterior.layer_weights[1] > 0.7
+    assert accuracy(posterior, truth) > 0.97
+
+
+def test_class_names_stand_in_for_a_source_and_wrong_ones_count_for_nothing():
+    world = World()
+    names = unit(world.means + world.rng.normal(0, 1.5, world.means.shape)).astype(np.float32)
+    seen, truth = world.observe(source=0, names=names)
+    assert np.mean((seen.target @ names.T).argmax(axis=1) == truth) < 0.9 < accuracy(fit(seen), truth)
+    seen, _ = world.observe()
+    wrong = fit(dataclasses.replace(seen, names=np.roll(world.means, 1, axis=0)))
+    np.testing.assert_allclose(wrong.probabilities, fit(seen).probabilities, atol=1e-3)
+
+
+def test_copies_of_a_scene_count_once():
+    world = World(gap=4)
+    seen, _ = world.observe(target=20, offset=world.offset())
+    rows = np.append(np.arange(80), [0] * 200)
+    copied = dataclasses.replace(seen, target=seen.target[rows], target_domains=np.zeros(280, int), scenes=rows)
+    np.testing.assert_allclose(fit(copied).probabilities, fit(seen).probabilities[rows], atol=1e-3)
+
+
+def test_the_confidence_falls_where_the_classes_are_hidden():
+    clear, hidden = (fit(World(gap=gap).observe()[0]).confidence for gap in (9, 1))
+    assert clear > 0.95 > 0.7 > hidden
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_shape_of_problem_gives_probabilities(seed):
+    rng = np.random.default_rng(seed)
+    classes, width, size = rng.choice([1, 2, 7]), rng.choice([1, 3, 40]), rng.choice([1, 2, 30])
+    labels = np.append(np.repeat(np.arange(classes), rng.choice([1, 5])), [NO_CLASS] * rng.choice([0, 2])).astype(int)
+    source, target = (
+        1 + rng.choice([0, 1]) * rng.normal(size=(n, width)).astype(np.float32) for n in (len(labels), size)
+    )
+    seen = observations(source, labels, target, classes, blanks=rng.normal(size=(2, width)).astype(np.float32))
+    posterior = fit(seen, seed=seed).condition(rng.choice([NO_LABEL, NO_CLASS, 0, classes], size), classes + 1)
+    answers = decide(posterior, seen, posterior.probabilities[:, :-1], classes + 1).probabilities(
+        target, posterior.probabilities[:, :-1]
+    )
+    for probabilities in (posterior.probabilities, answers):
+        assert probabilities.shape == (size, classes + 2)
+        np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
+    assert sorted(choose(posterior, size, np.zeros(0))) == list(np.flatnonzero(posterior.given == NO_LABEL))
+
+
+def test_a_saved_posterior_learns_as_the_original(tmp_path):
+    seen, truth = World(gap=3).observe()
+    posterior, given = fit(seen), np.where(np.arange(len(truth)) % 9, NO_LABEL, truth)
+    posterior.save(tmp_path / "posterior.npz")
+    again = Posterior.load(tmp_path / "posterior.npz").condition(given)
+    np.testing.assert_array_equal(again.probabilities, posterior.condition(given).probabilities)
+    assert again.confidence == posterior.condition(given).confidence
+
+
+def test_the_smoother_is_ridge_regression_without_the_row_itself():
+    rng = np.random.default_rng(0)
+    points, values = rng.normal(size=(30, 8)).astype(np.float32), rng.normal(size=(30, 2))
+    centred, ridge = (points - points.mean(axis=0)).astype(float), Ridge(0.1 * 30, fit_intercept=False)
+    wanted = [ridge.fit(np.delete(centred, i, 0), np.delete(values, i, 0)).predict(centred[[i]])[0] for i in range(30)]
+    np.testing.assert_allclose(graph.Smoother.of(points, 0.1) @ values, wanted, atol=1e-5)
+
+
+def test_the_graph_links_the_nearest_others():
+    points = unit(np.random.default_rng(0).normal(size=(1100, 5)))
+    wanted = NearestNeighbors(n_neighbors=4).fit(points).kneighbors_graph() / 4
+    assert abs(graph.neighbours(points, 4, 0) - wanted).max() == 0

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+
+from da_keras.adaptation import choose, fit, teaching
+from da_keras.adaptation.geometry import unit
+from da_keras.adaptation.hyperparameters import DEFAULTS
+from da_keras.data.problem import NO_CLASS, NO_LABEL
+from tests.adaptation.worlds import World, accuracy
+
+NONE = np.zeros(0, int)
+
+
+def labelled(truth, rows):
+    return np.where(np.isin(np.arange(len(truth)), rows), truth, NO_LABEL)
+
+
+def test_the_regression_is_a_gaussian_process(monkeypatch):
+    monkeypatch.setattr(teaching, "_TRUSTS", (0.5,))
+    monkeypatch.setattr(teaching, "_NOISES", (0.1,))
+    rng = np.random.default_rng(0)
+    points, prior, labels = unit(rng.normal(size=(20, 6))), rng.normal(size=(20, 3)), rng.integers(3, size=20)
+    found, residuals = teaching.regress(points, prior, labels, DEFAULTS), np.eye(3)[labels] - 1 / 3 - prior / 2
+    process = GaussianProcessRegressor(RBF(1), alpha=0.1, optimizer=None)
+    np.testing.assert_allclose(found.weights, process.fit(points, residuals).alpha_, atol=1e-5)
+    without_first = process.fit(points[1:], residuals[1:]).predict(points[:1])[0] + prior[0] / 2
+    np.testing.assert_allclose(found.held_out[0], without_first, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dozen_chosen_labels_mend_clusters_with_the_wrong_names(seed):
+    seen, truth = World(seed=seed).observe()
+    posterior, truth = fit(seen), (truth + 1) % 4
+    assert accuracy(posterior, truth) < 0.05
+    assert accuracy(posterior.condition(labelled(truth, choose(posterior, 12, NONE))), truth) > 0.97
+
+
+def test_labels_of_other_classes_do_not_destroy_a_class():
+    seen, truth = World().observe()
+    posterior = fit(seen).condition(labelled(truth, np.flatnonzero(truth < 3)[::3]))
+    assert np.mean(posterior.probabilities.argmax(axis=1)[truth == 3] == 3) > 0.95
+
+
+def test_a_slip_is_queried_and_holds_for_its_own_image_alone():
+    seen, truth = World().observe()
+    given = labelled(truth, np.arange(0, 160, 7))
+    given[0] = 2
+    posterior = fit(seen).condition(given)
+    assert list(np.flatnonzero(posterior.contradicted != NO_LABEL)) == [0]
+    assert posterior.contradicted[0] == 0
+    assert list(np.flatnonzero(posterior.probabilities.argmax(axis=1) != truth)) == [0]
+
+
+@pytest.mark.parametrize("label", [4, NO_CLASS])
+def test_labels_add_a_class_or_teach_the_background(label):
+    seen, truth = World(foreign=1, gap=12).observe(target=[40] * 5)
+    given = labelled(np.where(truth == 4, label, truth), np.arange(0, 200, 10))
+    assert accuracy(fit(seen, open_set=False).condition(given, 5 if label == 4 else 4), truth) > 0.95
+
+
+def test_labels_replace_the_earlier_ones():
+    seen, truth = World(gap=3).observe()
+    posterior = fit(seen)
+    undone = posterior.condition(labelled(truth, range(30))).condition(labelled(truth, []))
+    np.testing.assert_array_equal(undone.probabilities, posterior.probabilities)
+
+
+def test_a_label_holds_for_its_scene_and_no_scene_is_asked_for_twice():
+    seen, _ = World().observe(target=10, scenes=np.arange(40) // 2)
+    posterior = fit(seen).condition(np.where(np.arange(40) == 1, 3, NO_LABEL))
+    assert posterior.probabilities[0, 3] == 1
+    assert sorted(seen.scenes[choose(posterior, 40, np.array([3]))]) == list(range(2, 20))
+
+
+def test_aiming_asks_for_the_class():
+    seen, truth = World().observe()
+    assert set(truth[choose(fit(seen), 10, NONE, aim=2)]) == {2}

@@ -1,0 +1,94 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from da_keras.adaptation import decide, fit
+from da_keras.data.problem import NO_CLASS, NO_LABEL
+from tests.adaptation.worlds import WIDTH, World, observations
+
+
+def rule(seen, posterior=None, **options):
+    """The decision on logits that know the world's classes as well as the posterior's embedding does."""
+    posterior = posterior or fit(seen)
+
+    def logits(features):
+        return 8 * posterior.embedding(features)[:, : seen.classes]
+
+    decision = decide(posterior, seen, logits(seen.target), seen.classes, **options)
+    return lambda features: decision.probabilities(features, logits(features))
+
+
+def rejected(probabilities):
+    return probabilities.argmax(axis=1) == probabilities.shape[1] - 1
+
+
+@pytest.mark.parametrize("counts", [[30] * 9, [90, 15, 30, 30], [80, 30, 10, 30, 30]])
+def test_classes_that_the_source_lacks_are_rejected_in_new_images_too(counts):
+    world = World(classes=len(counts) - 2, gap=16, foreign=2)
+    seen, _ = world.observe(target=counts)
+    new, truth = world.draw(counts)
+    found = rejected(rule(seen)(new))
+    assert found[truth >= world.classes].mean() > 0.9
+    assert found[truth < world.classes].mean() < 0.02
+
+
+@pytest.mark.parametrize("gap", [1, 4, 9, 16])
+@pytest.mark.parametrize("styles", [1, 3])
+def test_nothing_is_rejected_where_nothing_is_foreign(gap, styles):
+    world = World(classes=3, gap=gap)
+    offsets = world.rng.normal(0, 1, (styles, WIDTH))
+    target, new = (np.concatenate([world.draw(100 // styles, offset)[0] for offset in offsets]) for _ in range(2))
+    answer = rule(observations(*world.draw(60), target, 3))
+    assert rejected(answer(np.concatenate([target, new]))).mean() <= 0.01
+
+
+def test_near_copies_of_few_scenes_leave_room_for_new_ones():
+    world = World()
+    (scenes, _), rows = world.draw(2), np.arange(64) // 8
+    target = scenes[rows] + world.rng.normal(0, 0.02, (64, WIDTH)).astype(np.float32)
+    answer = rule(observations(*world.draw(6), target, 4, scenes=rows))
+    assert not rejected(answer(np.concatenate([target, world.draw(25)[0]]))).any()
+
+
+def test_blank_frames_are_rejected_even_where_they_fill_the_target():
+    world = World()
+    blank = world.rng.normal(0, 1, (1, WIDTH)).astype(np.float32)
+    frames = blank + world.rng.normal(0, 0.1, (200, WIDTH)).astype(np.float32)
+    seen = observations(*world.draw(40), np.concatenate([world.draw(20)[0], frames]), 4, blanks=blank)
+    assert list(rejected(rule(seen)(seen.target))) == [False] * 80 + [True] * 200
+
+
+def test_examples_of_no_class_are_kept_by_an_update():
+    world = World(foreign=1, gap=20)
+    (source, labels), (target, truth) = world.draw([40, 40, 40, 40, 10]), world.draw([40, 40, 40, 40, 3])
+    seen = observations(source, np.where(labels == 4, NO_CLASS, labels), target, 4)
+    assert list(rejected(rule(seen)(target))) == list(truth == 4)
+
+
+def test_the_border_obeys_a_label():
+    seen, _ = World().observe()
+    posterior = fit(seen).condition(np.where(np.arange(160) == 5, NO_CLASS, NO_LABEL))
+    assert list(np.flatnonzero(rejected(rule(seen, posterior)(seen.target)))) == [5]
+
+
+def test_a_check_sets_the_confidence_and_changes_no_answer():
+    seen, _ = World().observe()
+    guessed, checked = rule(seen)(seen.target), rule(seen, measured=(60, 100))(seen.target)
+    assert checked.max(axis=1).mean() == pytest.approx(0.6, abs=0.02)
+    np.testing.assert_array_equal(checked.argmax(axis=1), guessed.argmax(axis=1))
+
+
+@pytest.mark.parametrize("unknown", [4, 1, None])
+def test_the_layers_give_the_same_probabilities(unknown):
+    import keras
+
+    from da_keras.classifier import rule as in_keras
+
+    world = World(foreign=1, gap=16)
+    seen, _ = world.observe(target=[30] * 5)
+    seen = dataclasses.replace(seen, widths=(WIDTH - 16, 16))
+    logits = world.rng.normal(0, 3, (150, 4)).astype(np.float32)
+    decision, inputs = decide(fit(seen), seen, logits, unknown), (keras.Input((WIDTH,)), keras.Input((4,)))
+    found = keras.Model(inputs, in_keras.probabilities(decision, *inputs))((seen.target, logits))
+    np.testing.assert_allclose(found, decision.probabilities(seen.target.astype(float), logits), atol=1e-4)
