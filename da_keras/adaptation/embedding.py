@@ -74,24 +74,37 @@ def _layer_weights(rows: np.ndarray, labels: np.ndarray, widths: tuple[int, ...]
     return weights / weights.sum()
 
 
-def _pooled_sources(seen: Observations, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The class means, each source's offset from them, and each row's weight: 0 if it is of no class.
+def _pool(means: np.ndarray, sizes: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From each source's class `means` `[S, C, D]`, the common ones and each source's offset from them.
 
-    A source's class means err by their sampling noise and by its distance from the target, and are weighted by that.
-    So a few labels from the target's own camera outweigh a large catalogue.
+    A source's means err by their sampling noise and by its distance from the target's `centre`, and are weighted by
+    that. So a few labels from the target's own camera outweigh a large catalogue.
     """
-    classed, count = seen.labels >= 0, seen.source_domains.max(initial=0) + 1
-    labels, domains = seen.labels.clip(0), seen.source_domains
-    cells = domains * seen.classes + labels
-    sizes = np.bincount(cells, classed, count * seen.classes).reshape(count, -1)
-    means = group_means(seen.source, cells, sizes.size, classed).reshape(count, seen.classes, -1)
-    middles = np.einsum("dc,dcf->df", sizes / sizes.sum(axis=1, keepdims=True).clip(1), means)
-    weights = sizes / (1 + sizes * np.square((middles - centre) * scale).sum(axis=1, keepdims=True))
-    offsets = np.zeros_like(middles)
-    for _ in range(1 if count == 1 else _OFFSET_STEPS):
-        pooled = np.einsum("dc,dcf->cf", weights / weights.sum(axis=0).clip(1e-9), means - offsets[:, None])
-        offsets = np.einsum("dc,dcf->df", weights / weights.sum(axis=1, keepdims=True).clip(1e-9), means - pooled)
-    return pooled.astype(np.float32), offsets.astype(np.float32), classed * (weights / sizes.clip(1)).ravel()[cells]
+
+    def average(weights: np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:
+        return (values * (weights / weights.sum(axis, keepdims=True).clip(1e-9))[..., None].astype(np.float32)).sum(
+            axis
+        )
+
+    weights = sizes / (1 + sizes * np.square((average(sizes, means, 1) - centre) * scale).sum(axis=1, keepdims=True))
+    offsets = np.zeros_like(means[:, 0])
+    for _ in range(1 if len(means) == 1 else _OFFSET_STEPS):
+        pooled = average(weights, means - offsets[:, None], 0)
+        offsets = average(weights, means - pooled, 1)
+    return pooled, offsets
+
+
+def _scale(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, widths: tuple[int, ...], shrinkage: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """From centred rows, the factors that give each layer its weight as its total variance; and those weights."""
+    variances = np.mean([np.square(x).mean(axis=0) for x in (source, target) if len(x)], axis=0)
+    # A feature that hardly varies is mostly rounding, and must not be magnified.
+    floors = 0.01 * np.repeat([layer.mean() for layer in np.split(variances, np.cumsum(widths)[:-1])], widths)
+    scale = (((variances + floors + 1e-12) * np.repeat(widths, widths)) ** -0.5).astype(np.float32)
+    few = sample_by_class(labels, _ROWS_FOR_LAYERS, seed)
+    weights = _layer_weights(source[few] * scale, labels[few], widths, shrinkage)
+    return scale * np.repeat(weights**0.5, widths).astype(np.float32), weights
 
 
 def _discriminant(
@@ -132,32 +145,24 @@ def _principal_axes(rows: np.ndarray) -> np.ndarray:
 
 def project(seen: Observations, known: np.ndarray, hyper: Hyperparameters, seed: int) -> Projection:
     """`known` are the target rows to learn from: one of each scene, and no outlier."""
-    classed = np.flatnonzero(seen.labels >= 0)
-    rows = classed[sample_by_class(seen.labels[classed], _ROWS, seed)]
+    classed, domains = seen.labels >= 0, seen.target_domains
+    rows = np.flatnonzero(classed)[sample_by_class(seen.labels[classed], _ROWS, seed)]
     source, labels = np.asarray(seen.source[rows], np.float32), seen.labels[rows]
+    cameras = group_means(seen.target, domains, domains.max() + 1, np.bincount(known, minlength=len(domains)))
     some = known[sample(len(known), _ROWS_FOR_AXES, seed)]
-    cameras = group_means(
-        seen.target, seen.target_domains, seen.target_domains.max() + 1, np.isin(np.arange(len(seen.target)), known)
-    )
-    centre, target = (
-        cameras[seen.target_domains[some]].mean(axis=0),
-        seen.target[some] - cameras[seen.target_domains[some]],
-    )
+    centre, target = cameras[domains[some]].mean(axis=0), seen.target[some] - cameras[domains[some]]
     centred = source - source.sum(axis=0) / max(1, len(source))
+    scale, layer_weights = _scale(centred, labels, target, seen.widths, hyper.shrinkage, seed)
 
-    variances = sum(np.square(x).sum(axis=0) / max(1, len(x)) for x in (centred, target)) / (1 + bool(len(source)))
-    # A feature that hardly varies is mostly rounding, and must not be magnified.
-    floors = [np.full(len(layer), 0.01 * layer.mean()) for layer in np.split(variances, np.cumsum(seen.widths)[:-1])]
-    scale = ((variances + np.concatenate(floors) + 1e-12) * np.repeat(seen.widths, seen.widths)) ** -0.5
-    few = sample_by_class(labels, _ROWS_FOR_LAYERS, seed)
-    layer_weights = _layer_weights(centred[few] * scale.astype(np.float32), labels[few], seen.widths, hyper.shrinkage)
-    scale = (scale * np.repeat(layer_weights, seen.widths) ** 0.5).astype(np.float32)
-
-    means, offsets, weights = _pooled_sources(seen, centre, scale)
-    sizes = np.bincount(seen.labels[classed], minlength=seen.classes)
-    covered, middle = np.mean(sizes > 0), means.sum(axis=0) / max(1, np.count_nonzero(sizes))
+    shape = (seen.source_domains.max(initial=0) + 1, seen.classes)
+    cells = seen.source_domains * seen.classes + seen.labels.clip(0)
+    counts = np.bincount(cells, classed, np.prod(shape)).reshape(shape)
+    own_means = group_means(seen.source, cells, counts.size, classed)
+    means, offsets = _pool(own_means.reshape(*shape, -1), counts, centre, scale)
+    sizes = counts.sum(axis=0)
+    covered, middle = float(np.mean(sizes > 0)), means.sum(axis=0) / max(1, int(np.count_nonzero(sizes)))
+    residuals = (source - own_means[cells[rows]]) * scale / max(1, len(rows)) ** 0.5
     source -= offsets[seen.source_domains[rows]]
-    residuals = (source - means[labels]) * scale * ((weights[rows] / weights[rows].sum()) ** 0.5)[:, None]
     between = (means - middle) * (sizes > 0)[:, None]
     probes = np.concatenate([cameras - middle, target]) * scale
     scores, noise, squares = _discriminant(residuals, between * scale, probes, hyper.shrinkage)

@@ -17,7 +17,6 @@ _CORE = _RESTART = 0.2
 # These bound the work.
 _ROWS = 2000
 _STEPS = 12
-_MOST_STYLES = 4
 
 
 def distances(seen: Observations, features: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -98,19 +97,14 @@ def novelty(
     """For each of a camera's scenes, the chance that it is of a class which the source lacks.
 
     A poor fit says so only where the classes stand out in both domains. And if the scenes that fit poorly hold the
-    classes again, they are another style, and are judged on their own.
+    classes again, the camera has several styles, and nothing is called novel.
     """
     classes = posterior.shape[1]
     if len(np.unique(labels)) < classes:
         return np.zeros(len(target))
     chances, _ = _novelty(source, labels, target, posterior, hyper, seed)
-    for _ in range(_MOST_STYLES):
-        if len(rows := np.flatnonzero(chances > 0.5)) <= classes:
-            break
-        again, resemblance = _novelty(source, labels, target[rows], posterior[rows], hyper, seed)
-        if resemblance < hyper.least_resemblance:
-            break
-        chances[rows] = again
+    if len(rows := np.flatnonzero(chances > 0.5)) > classes:
+        chances *= _novelty(source, labels, target[rows], posterior[rows], hyper, seed)[1] < hyper.least_resemblance
     return chances
 
 
