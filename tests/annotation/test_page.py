@@ -202,6 +202,28 @@ def test_a_thousand_classes_on_a_phone(either, user):
     assert (either.logged(TEACH), either.logged(MEASURE)) == ({first: names[-1]}, {second: "25 grams"})
 
 
+def test_a_pinch_zooms_and_a_double_tap_answers_once(file, user):
+    def touch(kind, *points, time=None):
+        event = {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": y, "id": i} for i, (x, y) in enumerate(points)]}
+        user.browser.execute_cdp_cmd("Input.dispatchTouchEvent", event | ({"timestamp": time} if time else {}))
+
+    user.browser.resize(360, 640)
+    user.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    file.servers.callback(user.browser.execute_cdp_cmd, "Emulation.setTouchEmulationEnabled", {"enabled": False})
+    file.open(size=(300, 400))
+    width = user.find("#picture").rect["width"]
+    touch("Start", (150, 200), (200, 200))
+    touch("Move", (100, 200), (250, 200))
+    touch("End")
+    user.wait(lambda: user.find("#picture").rect["width"] == pytest.approx(3 * width, abs=2))
+    box, now = user.find("#none").rect, user.script("return Date.now() / 1000")
+    for delay in (0.1, 0.25):
+        touch("Start", (box["x"] + 20, box["y"] + 10), time=now + delay)
+        touch("End", time=now + delay + 0.03)
+    user.wait(lambda: user.text("#to-teach span") != "0")
+    assert list(file.logged().values()) == ["unknown"]
+
+
 def test_answers_after_saving_outlast_the_round_and_skipped_images_are_not_asked_for_again(file, user):
     file.open()
     early, skipped = user.label(2), user.shown
