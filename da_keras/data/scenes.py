@@ -13,6 +13,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from PIL import Image
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
@@ -28,6 +29,7 @@ _NOISE = 6.0
 
 # These bound the work.
 _PROBES = 8
+_PROBE_SIDE = 1024
 _PAIRS = 3
 _SKETCH = 1024
 _BLOCK = 2000
@@ -52,9 +54,9 @@ def _sketcher(features: np.ndarray, widths: Sequence[int], seed: int) -> Callabl
 
 
 def _shaken(entry: Entry, rng: np.random.Generator) -> Entry:
-    pixels = entry.pixels(registration.SIDE)
-    rows, columns = (int(_SHAKE * side) for side in pixels.shape[:2])
-    pixels = pixels[rows:, : pixels.shape[1] - columns] * (1 + _SHAKE * rng.choice((-1, 1)))
+    (image := Image.fromarray(entry.pixels(registration.SIDE))).thumbnail((_PROBE_SIDE, _PROBE_SIDE))
+    columns, rows = (int(_SHAKE * side) for side in image.size)
+    pixels = np.asarray(image)[rows:, : image.width - columns] * (1 + _SHAKE * rng.choice((-1, 1)))
     noisy = pixels + rng.normal(0, _NOISE, pixels.shape)
     return Entry.of_pixels(f"a shaken copy of {entry.name}", noisy.clip(0, 255).astype(np.uint8))
 

@@ -18,6 +18,7 @@ TIMM = {
     "resnet50": "resnet50.tv_in1k",
     "vgg16": "vgg16.tv_in1k",
     "mobilenet_v2": "mobilenetv2_100.ra_in1k",
+    "mobilenet_v4": "mobilenetv4_conv_small.e2400_r224_in1k",
 }
 TRANSFORMERS = {"dinov2_small": "facebook/dinov2-small", "dinov2_base": "facebook/dinov2-base", "siglip2_base": SIGLIP2}
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -28,7 +28,7 @@ def outputs(backbone):
     return new_head(backbone, 4096, 2)(features)["fc7"] if backbone.preset.own_fc7 else features
 
 
-@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "vgg16", "dinov2_small", "dinov2_base"])
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "mobilenet_v4", "vgg16", "dinov2_small", "dinov2_base"])
 def test_matches_timm_or_transformers(name):
     assert_close(outputs(Backbone(name)), np.load(REFERENCES)[name])
 
