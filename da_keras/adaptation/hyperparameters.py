@@ -39,9 +39,9 @@ class Hyperparameters:
     noise_floor: float = 0.04
     neighbours: int = 10
     graph_weight: float = 0.3
-    shift_weight: float = 0.3
+    shift_weight: float = 0.4
     shift_shrinkage: float = 0.004
-    smoothing: float = 0.5
+    smoothing: float = 0.6
     label_scale: float = 6.0
     label_error: float = 0.05
     novelty_bar: float = 0.36

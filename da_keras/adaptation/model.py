@@ -13,7 +13,7 @@ from da_keras.adaptation.open_set import like_examples, novelty, outliers
 from da_keras.adaptation.posterior import Posterior, with_background
 from da_keras.data.problem import NO_LABEL
 
-_SMOOTHING_STEPS = 3
+_SMOOTHING_STEPS = 6
 
 
 class _Rows(NamedTuple):
