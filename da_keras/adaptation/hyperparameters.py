@@ -1,4 +1,4 @@
-"""Every tuned number of the default. `docs/auto.md` gives each its symbol, and `benchmarks.tuning` tests each."""
+"""Every tuned number of the default. `docs/auto.md` gives each its symbol, and `benchmarks.auto` varies them."""
 
 import dataclasses
 
@@ -38,8 +38,8 @@ class Hyperparameters:
     evidence_weight: float = 25.0
     noise_floor: float = 0.04
     neighbours: int = 10
-    graph_weight: float = 0.3
-    shift_weight: float = 0.4
+    graph_weight: float = 0.2
+    shift_weight: float = 0.5
     shift_shrinkage: float = 0.004
     smoothing: float = 0.6
     label_scale: float = 6.0

@@ -82,7 +82,7 @@ class _Reading:
         self.posterior = softmax(logits, axis=1)
         self.shares = self.posterior.mean(axis=0)
         # A class pulls with its expected weight, or one that has grown would go on growing.
-        pull = ((self.expected + self.prior) / (self.shares + self.prior)).astype(np.float32)
+        pull = np.square((self.expected + self.prior) / (self.shares + self.prior)).astype(np.float32)
         self.messages = pull * self.camera.field(self.posterior - self.shares)
 
     def _m_step(self) -> None:

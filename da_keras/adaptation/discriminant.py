@@ -1,0 +1,59 @@
+"""What the source says of the classes: their means, a linear discriminant, and how well their names fit them."""
+
+import numpy as np
+
+from da_keras.adaptation.geometry import unit
+from da_keras.adaptation.observations import Observations
+
+# It bounds the work.
+_OFFSET_STEPS = 10
+
+
+def pool(means: np.ndarray, sizes: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From each source's class `means` `[S, C, D]`, the common ones and each source's offset from them.
+
+    A source's means err by their sampling noise and by its distance from the target's `centre`, and are weighted by
+    that. So a few labels from the target's own camera outweigh a large catalogue.
+    """
+
+    def average(weights: np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:
+        return (values * (weights / weights.sum(axis, keepdims=True).clip(1e-9))[..., None].astype(np.float32)).sum(
+            axis
+        )
+
+    weights = sizes / (1 + sizes * np.square((average(sizes, means, 1) - centre) * scale).sum(axis=1, keepdims=True))
+    offsets = np.zeros_like(means[:, 0])
+    for _ in range(1 if len(means) == 1 else _OFFSET_STEPS):
+        pooled = average(weights, means - offsets[:, None], 0)
+        offsets = average(weights, means - pooled, 1)
+    return pooled, offsets
+
+
+def ridge(
+    residuals: np.ndarray, means: np.ndarray, probes: np.ndarray, shrinkage: float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Ridge regression on equally weighted classes, solved in the dual.
+
+    Returns its weights `[D, classes]`, its leave-one-out noise, and the mean square that each of the `probes` scores
+    under regressions on random targets.
+    """
+    count = len(residuals)
+    rows = np.concatenate([residuals, means / len(means) ** 0.5], dtype=np.float32)
+    precision = np.linalg.inv(rows @ rows.T + shrinkage * np.eye(len(rows))).astype(np.float32)
+    weights = rows.T @ precision[:, count:] / len(means) ** 0.5
+    # A class of few examples gets short weights, which fit those and score new images low (Kang et al., 2020).
+    weights = unit(weights.T).T
+    weights -= weights.mean(axis=1, keepdims=True)
+    noise = np.square(residuals @ weights / (shrinkage * precision.diagonal()[:count, None])).sum()
+    return weights, float(noise), np.square(precision @ (rows @ probes.T)).sum(axis=0)
+
+
+def name_accuracy(seen: Observations) -> float:
+    """The names' balanced accuracy on the source, from 0 at chance to 1. Two images at chance are counted in."""
+    rows = np.flatnonzero(seen.labels >= 0)
+    if seen.names is None or not len(rows):
+        return 0.0
+    right = (seen.source[:, : seen.widths[0]] @ seen.names.T).argmax(axis=1)[rows] == seen.labels[rows]
+    sizes = np.bincount(seen.labels[rows])
+    accuracy = (right / sizes[seen.labels[rows]]).sum() / np.count_nonzero(sizes)
+    return max(0.0, float(accuracy * seen.classes - 1) / max(1, seen.classes - 1)) * len(rows) / (len(rows) + 2)
