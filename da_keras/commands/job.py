@@ -78,10 +78,10 @@ def _run(command: Command, plan: Plan, directory: RunDirectory, cluster: devices
         plan = _on_own_trunk(plan.config, directory)
     setup = plan.setup(problem, Trainer(cluster, directory.checkpoints, directory.tensorboard))
     parent, base = inheritance.parent(directory) if command.is_update else None, None
-    if state.holds(directory, content, setup.recipe.finetune):
-        log.info("This run is trained already.")
-    else:
+    if cluster.any(not state.holds(directory, content, setup.recipe.finetune)):
         base = pipeline.adapt(problem, setup, parent)
+    else:
+        log.info("This run is trained already.")
     if cluster.is_chief:
         Results(directory, dataclasses.replace(plan, config=config), intake, annotations, parent, base).write()
 

@@ -93,21 +93,9 @@ class StoredTarget:
         return self._state["scenes"]
 
     @property
-    def cameras(self) -> np.ndarray:
-        return self._state["target_domains"]
-
-    @property
     def features(self) -> np.ndarray:
         """The trunk's. There are no rows if the run stored none."""
         return self._state["target"]
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return tuple(self._state["widths"])
-
-    @property
-    def model_id(self) -> str | None:
-        return self.run.metrics().get("model_id")
 
     def _labels(self, probabilities: np.ndarray) -> list[str]:
         names = output_names(self.classes.names, probabilities.shape[1])

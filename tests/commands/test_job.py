@@ -78,7 +78,8 @@ def test_edges_run_to_the_end(tmp_path, edge):
     target = source if edge == "same folder" else helpers.draw_domain(tmp_path / "target", 1, ("b",), 1)
     settings = {**TINY, "finetune": False, "report": True, "method": "auto" if edge == "same folder" else "mde"}
     metrics = da_keras.adapt(source, target, tmp_path / "run", **settings)
-    assert metrics["scores"]["adapted"]["images"] == len(list(target.glob("*/*")))
+    assert len(helpers.predictions(tmp_path / "run")) == len(list(target.glob("*/*")))
+    assert metrics["colour"] != "green" and (metrics["target_accuracy"] is None) == (edge == "same folder")
 
 
 def test_real_images_with_pretrained_weights_and_then_no_network(real_data, tmp_path, monkeypatch):
@@ -103,7 +104,7 @@ def test_a_repeated_command_adds_the_report_and_names_damage(domains, tmp_path):
     metrics = da_keras.adapt(*domains, tmp_path, **helpers.FROZEN)
     assert not (tmp_path / "report.html").exists()
     assert da_keras.adapt(*domains, tmp_path, **{**helpers.FROZEN, "report": True}) == metrics
-    assert metrics["next_step"][:20] in (tmp_path / "report.html").read_text()
+    assert metrics["model_id"] in (tmp_path / "report.html").read_text()
     (tmp_path / "metrics.json").write_text("")
     with pytest.raises(UserError, match=r"metrics\.json is damaged"):
         da_keras.adapt(*domains, tmp_path, **helpers.FROZEN)
