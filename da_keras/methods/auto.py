@@ -1,6 +1,7 @@
 """The default: distils the adaptation model's posterior into one ordinary classifier."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -42,8 +43,13 @@ def _with_pseudo_labels(inputs: Inputs, posterior: Posterior) -> Inputs:
     return dataclasses.replace(inputs, target_rows=rows, pseudo_labels=soft[rows])
 
 
-def fit_head(learner: Learner, stage: str, posterior: Posterior, features: np.ndarray) -> keras.Model:
-    """A head on the posterior's embedding that gives its probabilities for the target's `features`."""
+def fit_head(
+    learner: Learner, stage: str, posterior: Posterior, features: np.ndarray, terms: Sequence[Term] = ()
+) -> keras.Model:
+    """A head on the posterior's embedding that gives its probabilities for the target's `features`.
+
+    `terms` join the objective. The paper's do not help here: the posterior has aligned the domains already.
+    """
     target, classed = posterior.embedding(features), posterior.labels >= 0
     source, labels = posterior.source[classed].astype(np.float32), posterior.labels[classed].astype(np.int32)
     weight = _SOURCE_WEIGHT if len(source) else 0.0
@@ -52,7 +58,7 @@ def fit_head(learner: Learner, stage: str, posterior: Posterior, features: np.nd
     inputs = _with_pseudo_labels(Inputs(source, labels, target, source_rows=balanced(labels)), posterior)
     recipe = learner.recipe.distilling(len(target), learner.trainer.devices.replicas)
     top = Tower(heads.on_embedding(target, posterior.classes))
-    dataclasses.replace(learner, recipe=recipe).fit(stage, top, inputs, [PseudoLabels()], weight)
+    dataclasses.replace(learner, recipe=recipe).fit(stage, top, inputs, [PseudoLabels(), *terms], weight)
     return heads.behind(posterior.embedding, top.head)
 
 
