@@ -45,7 +45,7 @@ def accuracies(config: Config, methods: Sequence[str], held_out: bool) -> Iterat
     for name in methods:
         if term := name.partition("+")[2]:
             assert task.posterior is not None
-            weights = [getattr(config, f"{each}_weight") * (each == term) for each in ("coral", "mmd", "entropy")]
+            weights = [getattr(task.recipe, f"{each}_weight") * (each == term) for each in ("coral", "mmd", "entropy")]
             terms = paper_terms(*weights, ramp_steps=200)
             tower = Tower(auto.fit_head(task.learner, name, task.posterior, seen.target, terms))
         else:

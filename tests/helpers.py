@@ -73,7 +73,7 @@ def clusters(seed, classes=4, per_class=30, shift=1.0, width=24, spread=0.6, tar
     return xs.astype("float32"), ys.astype("int32"), xt.astype("float32"), yt
 
 
-def learner_on(xs, trainer=None, **settings):
+def learner_on(xs, trainer=None, classes=4, **settings):
     """A learner for ready-made features or pixels."""
     from da_keras.commands.config import Config
     from da_keras.commands.plan import Plan
@@ -85,7 +85,7 @@ def learner_on(xs, trainer=None, **settings):
     settings = {"backbone": "small_cnn", "finetune": xs.ndim == 4, "steps": 100, "batch_size": 32, **settings}
     plan = Plan.of(Config(**settings))
     recipe, moments = (
-        Recipe.of(vars(plan.config), plan.backbone, len(xs)),
+        Recipe.of(vars(plan.config), plan.backbone, len(xs), classes),
         heads.Moments.of(xs) if xs.ndim == 2 else None,
     )
     return Learner(recipe, plan.backbone, trainer or Trainer(devices.discover()), moments)
@@ -101,7 +101,7 @@ def task_on(xs, ys, xt, **settings):
     posterior = adaptation.fit(
         adaptation.Observations(xs, ys, xt, xs.shape[1:], classes, *zeros, np.arange(len(xt))), open_set=False
     )
-    return Task(Inputs(xs, ys, xt), learner_on(xs, **settings), classes, posterior=posterior, layers=xt)
+    return Task(Inputs(xs, ys, xt), learner_on(xs, classes=classes, **settings), classes, posterior=posterior, layers=xt)
 
 
 @contextlib.contextmanager

@@ -82,7 +82,7 @@ class Config:
     dropout: float = _setting(0.5, "Dropout rate in the head.")
     coral_weight: float = _setting(3.0, "Weight of CORAL in mde and coral.")
     mmd_weight: float = _setting(3.0, "Weight of MMD in mde, dan, rtn and dah.")
-    entropy_weight: float = _setting(0.2, "Weight of the target's entropy in mde and rtn.")
+    entropy_weight: float | None = _setting(None, "Of the entropy in mde, rtn and dah. Default: 0.3 / ln(classes).")
     align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
     ramp: float = _setting(1.0, "The share of the steps over which adaptation terms rise to their weights.")
     precision: str = _setting(

@@ -52,7 +52,7 @@ class Plan:
 
     def recipe(self, problem: Problem) -> Recipe:
         images = max(len(problem.source.images), len(problem.target.images))
-        return Recipe.of(vars(self.config), self.backbone, images)
+        return Recipe.of(vars(self.config), self.backbone, images, len(problem.classes.names))
 
     def setup(self, problem: Problem, trainer: Trainer | None = None) -> Setup:
         trainer = trainer or Trainer(devices.discover())

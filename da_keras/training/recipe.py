@@ -16,6 +16,8 @@ _NEW_LAYER_MULTIPLIER = 10.0
 # Mild, since size, colour or brightness may be what tells the classes apart.
 _SCALE = 0.2
 _COLOUR = 0.1
+# Of the entropy as a share of its largest value, the logarithm of the number of classes.
+_ENTROPY_WEIGHT = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Recipe:
     xla: bool
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int) -> "Recipe":
+    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int, classes: int = 2) -> "Recipe":
         """Takes its fields from `settings`, and fills in those that are `None`. `images` counts the larger domain."""
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if settings[f.name] is not None}
         finetune, replicas = given["finetune"], devices.discover().replicas
@@ -53,6 +55,7 @@ class Recipe:
         values = {**_pace(backbone, finetune), "xla": devices.has_gpu() and replicas == 1, **given}
         if optimizer == "adamw" and "learning_rate" not in given:
             values["learning_rate"] = 3e-5 if finetune else 1e-4
+        values.setdefault("entropy_weight", round(_ENTROPY_WEIGHT / math.log(max(2, classes)), 3))
         least = 150 if backbone.has_pretrained_fc7 and not finetune else 500 if backbone.pretrained else 1000
         values.setdefault("steps", max(least, _PASSES * images // values["batch_size"]))
         if values["precision"] == "auto" or not finetune:
