@@ -124,7 +124,7 @@ def test_class_names_start_a_run_whose_guesses_an_update_does_not_inherit(method
 
 @pytest.mark.parametrize(("method", "least"), [("auto", 0.8), ("mde", 0.2)])
 def test_a_class_with_one_source_image_in_200_is_found(method, least):
-    """It is half of the target. `mde` matches the shares in its batches, where it has an eighth."""
+    """It is half of the target. `mde` matches the shares in its batches, where it has a fifth."""
     xs, ys, xt, yt = helpers.clusters(1, classes=2, per_class=400, width=48, shift=0.3, target_counts=50, spread=1.2)
     kept = np.append(np.flatnonzero(ys == 0), np.flatnonzero(ys == 1)[:2])
     problem = problem_of(source=(xs[kept], ys[kept]), target=xt, classes=Classes(("good", "rare")))
@@ -159,7 +159,7 @@ def test_a_rival_trains_before_the_default_is_fitted_and_follows_its_seed_alone(
 def test_rounded_features_change_no_label(fitted):
     """On images between two classes, a rounding that changes many labels must change none."""
     exact = fitted.base.seen.target
-    exact = np.concatenate([exact, (exact + exact[::-1]) / 2])
+    exact = np.concatenate([exact, *((exact + np.roll(exact, i, axis=0)) / 2 for i in range(1, 6))])
     rounded = exact + np.random.default_rng(0).normal(0, 0.03 * exact.std(), exact.shape).astype("float32")
     right, read = predictor(fitted)(exact).argmax(axis=1), []
     assert np.sum(predictor(fitted)(rounded).argmax(axis=1) != right) >= 3

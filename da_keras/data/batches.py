@@ -12,7 +12,7 @@ from da_keras.data.augmentation import Augmentation
 from da_keras.progress import CORES
 
 _LOADERS = min(CORES, 8)
-_MOST_IMBALANCE = 4
+_MOST_IMBALANCE = 2
 
 
 def interleave(
@@ -41,7 +41,7 @@ def interleave(
 
 
 def balanced(labels: np.ndarray) -> np.ndarray:
-    """Every row once, and those of a rare class repeated until it has a quarter of the mean class's rows."""
+    """Every row once, and those of a rare class repeated until it has half of the mean class's rows."""
     counts = np.bincount(labels)
     least = len(labels) / np.count_nonzero(counts) / _MOST_IMBALANCE
     return np.repeat(np.arange(len(labels)), np.ceil(least / counts[labels]).astype(int))
