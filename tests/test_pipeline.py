@@ -168,12 +168,10 @@ def test_rounded_features_change_no_label(fitted):
     assert len(read) < len(exact) / 3
 
 
-def test_the_closest_call_is_answered_from_exact_features(fitted, monkeypatch):
+def test_the_pipeline_answers_from_exact_features_where_rounding_tips_a_label(fitted, monkeypatch):
     seen, right = fitted.base.seen, fitted.outcome.probabilities.argmax(axis=1)
-    other = seen.target[np.argmax(right != right[0])]
-    path = np.float32([seen.target[0] + share * (other - seen.target[0]) for share in np.linspace(0, 1, 50)])
-    rounded = seen.target.copy()
-    rounded[0] = path[np.argmax(predictor(fitted)(path).argmax(axis=1) != right[0])]
+    rounded = seen.target + np.random.default_rng(0).normal(0, seen.target.std(), seen.target.shape).astype("float32")
+    assert np.any(predictor(fitted)(rounded).argmax(axis=1) != right)
     monkeypatch.setattr(FeatureReader, "is_rounded", True)
     base = dataclasses.replace(fitted.base, seen=dataclasses.replace(seen, target=rounded))
-    assert fit(problem_of(), base=base).outcome.probabilities[0].argmax() == right[0]
+    np.testing.assert_array_equal(fit(problem_of(), base=base, unknown="never").outcome.probabilities.argmax(1), right)

@@ -46,10 +46,7 @@ def _with_pseudo_labels(inputs: Inputs, posterior: Posterior) -> Inputs:
 def fit_head(
     learner: Learner, stage: str, posterior: Posterior, features: np.ndarray, terms: Sequence[Term] = ()
 ) -> keras.Model:
-    """A head on the posterior's embedding that gives its probabilities for the target's `features`.
-
-    `terms` join the objective. The paper's do not help here: the posterior has aligned the domains already.
-    """
+    """A head on the posterior's embedding that gives its probabilities for `features`. `terms` join the objective."""
     target, classed = posterior.embedding(features), posterior.labels >= 0
     source, labels = posterior.source[classed].astype(np.float32), posterior.labels[classed].astype(np.int32)
     weight = _SOURCE_WEIGHT if len(source) else 0.0

@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-_AT_ONCE = 16
+_PROBES = 8
+_AT_ONCE = 4
+# Of the labels that rounding tips, about 99 in 100 have a margin within this many deviations of its changes.
+_DEVIATIONS = 3
 
 
 def _margins(probabilities: np.ndarray, top_two: np.ndarray) -> np.ndarray:
@@ -17,15 +20,16 @@ def settle(
 ) -> np.ndarray:
     """Replaces the rows whose label may depend on the rounding by `predict` of the exact features that `read` gives.
 
-    It starts with the narrowest margins, and stops at those wider than the largest change that it has seen.
+    The first rows show how far rounding moves a margin. They are the same in every round of labels, and so cached.
+    Then come the narrowest margins, up to those that such a change would not tip.
     """
     top_two = np.argpartition(probabilities, -2, axis=1)[:, -2:]
-    margins, largest_change, settled = _margins(probabilities, top_two), 0.0, probabilities.copy()
-    order = np.argsort(margins, kind="stable")
-    for start in range(0, len(order), _AT_ONCE):
-        close = order[start : start + _AT_ONCE]
-        if start and margins[close[0]] > largest_change:
-            break
-        settled[close] = predict(read(close))
-        largest_change = max(largest_change, np.abs(_margins(settled[close], top_two[close]) - margins[close]).max())
+    margins, settled = _margins(probabilities, top_two), probabilities.copy()
+    changes: list[float] = []
+    rows, pending = np.arange(min(_PROBES, len(margins))), _PROBES + np.argsort(margins[_PROBES:], kind="stable")
+    while len(rows):
+        settled[rows] = predict(read(rows))
+        changes.extend(_margins(settled[rows], top_two[rows]) - margins[rows])
+        rows, pending = pending[:_AT_ONCE], pending[_AT_ONCE:]
+        rows = rows[margins[rows] <= _DEVIATIONS * np.sqrt(np.mean(np.square(changes)))]
     return settled
