@@ -7,6 +7,7 @@ is first solved in closed form, and then trained together with the last blocks (
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -66,14 +67,21 @@ def _split(trunk: keras.Model) -> tuple[keras.Model, keras.Model]:
     for layer in all_layers(trunk):
         layer.trainable = not isinstance(layer, layers.BatchNormalization)
     weighted = [layer for layer in trunk.layers if layer.trainable_weights]
-    trained, after, crossing = weighted[-max(1, int(_TRAINED_SHARE * len(weighted))) :], set(), {}
-    for op in trunk.operations:
-        inputs = keras.tree.flatten(op.input)
+    trained = weighted[-max(1, int(_TRAINED_SHARE * len(weighted))) :]
+    after: set[int] = set()
+    crossing: dict[int, keras.KerasTensor] = {}
+
+    def call(op: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        inputs = [x for x in keras.tree.flatten([args, kwargs]) if isinstance(x, keras.KerasTensor)]
+        outputs = op(*args, **kwargs)
         if op in trained or any(id(x) in after for x in inputs):
-            crossing |= {id(x): x for x in inputs if id(x) not in after}
-            after |= set(map(id, keras.tree.flatten(op.output)))
+            crossing.update({id(x): x for x in inputs if id(x) not in after})
+            after.update(map(id, keras.tree.flatten(outputs)))
+        return outputs
+
+    twin = keras.models.clone_model(trunk, clone_function=lambda op: op, call_function=call)
     cut = list(crossing.values())
-    return keras.Model(trunk.inputs[0], cut), keras.Model(cut, trunk.outputs[0])
+    return keras.Model(twin.inputs[0], cut), keras.Model(cut, twin.outputs[0])
 
 
 def _held_out(teacher: Outcome, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import keras
 import numpy as np
 import pytest
 
@@ -58,3 +59,11 @@ def test_the_two_parts_of_a_trunk_give_its_features(name, monkeypatch):
     x = np.random.default_rng(0).uniform(0, 255, (2, 64, 64, 3)).astype(np.float32)
     np.testing.assert_allclose(tail(front(x)), trunk(x), atol=1e-5)
     assert 0 < len(tail.trainable_weights) < len(front.trainable_weights)
+
+
+def test_a_users_own_nested_network_can_be_the_student(taught, tmp_path):
+    inner = keras.Sequential([keras.Input((16, 16, 3)), keras.layers.Conv2D(8, 3), keras.layers.Conv2D(8, 3)])
+    keras.Sequential([keras.Input((16, 16, 3)), inner, keras.layers.GlobalAveragePooling2D()]).save(
+        tmp_path / "own.keras"
+    )
+    assert student.distil(Backbone(str(tmp_path / "own.keras")), *taught).agreement == 100
