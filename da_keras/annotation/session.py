@@ -22,8 +22,9 @@ from da_keras.evaluation.intervals import Sample
 ORIGIN, _CONFIRMED = "the live page", "the live page, when queried"
 SKIPPED = ""
 _SUGGESTIONS, _BARS = 9, 30
-# Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago.
-STABLE, _WINDOW, _LONGEST_WINDOW = 0.97, 10, 50
+# Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago
+# (Bloodgood and Vijay-Shanker, 2009).
+STABLE, _WINDOW, _LONGEST_WINDOW = 0.99, 10, 50
 # The interval moves in steps of at least this many labels, so that it does not tell how the model did on the last one.
 _STEP, _MOST_STEPS = 5, 20
 

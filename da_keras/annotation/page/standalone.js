@@ -1,7 +1,8 @@
 // Where label.html's answers go: into the browser's storage, by the image's hash, and from there into a file.
 // They outlast the page, which each round replaces, until the run is seen to have them.
 const backend = (() => {
-  const STORE = `da_keras answers ${data.id}`, FILE = `labels-${data.id.slice(0, 6)}.csv`, WITNESSES = 3;
+  const STORE = `da_keras answers ${data.id}`, FILE = `labels-${data.id.slice(0, 6)}.csv`;
+  const WITNESSES = 3, TRUSTED = 0.6, UNLIKELY = 0.05;
   const logged = new Map(data.answers.map((answer) => [answer.id, answer]));
   const asked = new Map(data.questions.map((card) => [card.id, card]));
   let own = {};
@@ -21,11 +22,16 @@ const backend = (() => {
     return Object.values(own).filter(isNew);
   }
 
-  // There is no model here to update. A label is queried if the model and the most similar labelled images all say another.
+  // There is no model here to update. A label is queried if the most similar labelled images all side with the model,
+  // or if the model finds it unlikely and has mostly been right.
   function doubt({ id, label, kept }, answers) {
     const card = asked.get(id), guess = card?.likely?.[0][0];
-    const near = (card?.similar ?? []).map((i) => answers.get(data.questions[i].id)?.label).filter(Boolean).slice(0, WITNESSES);
-    return label && !kept && label !== guess && near.length === WITNESSES && near.every((each) => each === guess) ? guess : null;
+    if (!guess || !label || kept || label === guess) return null;
+    const others = card.similar.map((i) => [answers.get(data.questions[i].id)?.label, data.questions[i].likely[0][0]]).filter(([given]) => given);
+    const isOutvoted = others.slice(0, WITNESSES).filter(([given]) => given === guess).length === WITNESSES;
+    const isTrusted = others.filter(([given, guessed]) => given === guessed).length > TRUSTED * (others.length + 2);
+    const isUnlikely = data.classes.includes(label) && (new Map(card.likely).get(label) ?? 0) < UNLIKELY;
+    return isOutvoted || (isTrusted && isUnlikely) ? guess : null;
   }
 
   function state() {
