@@ -162,10 +162,10 @@ def _decide(figures: Figures, alarms: Sequence[str]) -> tuple[str, str, _Step]:
 
 def weakest_class(figures: Figures) -> str:
     row = figures["classes"][name := figures["weakest_class"]]
-    taken = next(pair["answer"] for pair in figures["confusions"] if pair["label"] == name)
+    taken = " or ".join([pair["answer"] for pair in figures["confusions"] if pair["label"] == name][:2])
     return (
         f"The weakest class is {name}: the model finds {row['recall']:.0f}% of it ({span(row['recall_interval'])}, on "
-        f"{counted(row['images'], row['scenes'])}), and most often takes it for {taken}."
+        f"{counted(row['images'], row['scenes'])}), and mistakes it for {taken}."
     )
 
 
