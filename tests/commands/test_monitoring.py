@@ -1,17 +1,22 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial import distance
 
 import da_keras
-from da_keras.classifier import runtimes
+from da_keras.backbones import hub
+from da_keras.backbones.presets import PRESETS
+from da_keras.classifier.cached import CachedClassifier
 from da_keras.classifier.drift import Reference
-from da_keras.classifier.observation import observe
 from da_keras.commands.config import Config
+from da_keras.commands.evaluating import evaluate
 from da_keras.commands.monitoring import monitor
 from da_keras.data import reading
 from da_keras.errors import UserError
+from da_keras.features import extraction
 from tests import helpers
 
 
@@ -49,11 +54,23 @@ def test_a_frozen_camera_is_drift_and_voids_the_promise(run_copy, domains, tmp_p
     assert result["model_id"] == promised["model_id"]
 
 
-def test_the_runs_own_images_give_its_own_features(finished_run, domains, places):
-    seen = observe(runtimes.open_model(finished_run), reading.find(str(domains[1]), places)[0], places)
-    stored = Reference.load(finished_run / "reference.npz").features
-    gaps = np.abs(stored[:, None] - seen.features[:, : stored.shape[1]]).max(axis=2).min(axis=1)
-    assert gaps.max() < 2e-3 * np.abs(stored).max()
+def test_new_images_are_rounded_as_the_reference_was_and_read_once(domains, tmp_path, monkeypatch):
+    preset = hub.preset(str(helpers.ROOT / "tests/backbones/checkpoints/vit"))
+    monkeypatch.setitem(PRESETS, "rounding", dataclasses.replace(preset, int8=True))
+    run, settings = tmp_path / "run", {"backbone": "rounding", "steps": 2, "export": "", "report": False}
+    da_keras.adapt(*domains, run, **settings)
+    compared, compare = [], Reference.compare
+    monkeypatch.setattr(Reference, "compare", lambda self, *given: compared.append(given[0]) or compare(self, *given))
+    empty = Config(cache_dir=str(tmp_path / "another machine")).places
+    assert not monitor(run, str(domains[1]), tmp_path / "drift.json", empty)["drift"]
+    stored, entries = Reference.load(run / "reference.npz").features, reading.find(str(domains[1]), empty)[0]
+    cached = CachedClassifier(da_keras.load_classifier(run), empty)
+    exact = cached.features([entry for entry, _ in cached.checked(entries)], exact=True)
+    gaps = [distance.cdist(stored, each[:, : stored.shape[1]]).min(axis=1).max() for each in (compared[0], exact)]
+    assert gaps[0] < gaps[1] / 10
+    monkeypatch.setattr(extraction, "extractor", None)
+    monitor(run, str(domains[1]), tmp_path / "drift.json", empty)
+    assert evaluate(run, str(domains[1]), empty)["images"] == 24
 
 
 def test_the_command_finds_darkness_and_replaces_its_own_result(finished_run, domains, tmp_path, places):
