@@ -45,7 +45,9 @@ def ridge(
     weights = unit(weights.T).T
     weights -= weights.mean(axis=1, keepdims=True)
     noise = np.square(residuals @ weights / (shrinkage * precision.diagonal()[:count, None])).sum()
-    return weights, float(noise), np.square(precision @ (rows @ probes.T)).sum(axis=0)
+    # The means' own rows would take uneven classes for an offset. They serve only if each class has one example.
+    squares = np.square(precision @ (rows @ probes.T))
+    return weights, float(noise), squares[: count if residuals.any() else None].sum(axis=0)
 
 
 def name_accuracy(seen: Observations) -> float:

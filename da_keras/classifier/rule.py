@@ -24,7 +24,7 @@ def _log_odds(boundary: Boundary, features: keras.KerasTensor) -> keras.KerasTen
 
     def least(prototypes: np.ndarray, handicaps: np.ndarray | float, name: str) -> keras.KerasTensor:
         rest = _dense(points, -2 * prototypes.T, np.square(prototypes).sum(axis=1) + handicaps, name)
-        return ops.relu(squares + ops.min(rest, axis=1, keepdims=True)) + FLOOR
+        return ops.maximum(squares + ops.min(rest, axis=1, keepdims=True), 0) + FLOOR
 
     inside = ops.log(least(boundary.inner, 0, "inner_prototypes"))
     if not len(boundary.outer):
