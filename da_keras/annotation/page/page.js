@@ -180,7 +180,7 @@ function highlight(label) {
   const button = listed.includes(active) ? option(active) : active === data.unknown ? $("none") : active === SKIPPED ? $("skip") : null;
   button?.classList.add("active");
   button?.scrollIntoView({ block: "nearest" });
-  compare(active);
+  compare(answers.get(card?.id)?.doubt ?? active);
 }
 
 function showClasses() {
