@@ -241,10 +241,18 @@ def assess(
     shorten, seed, shown = privacy.shortener(known.entries, problem.source.images), about["seed"], {}
     if pictures:
         fc7 = functools.partial(tower.outputs, name="fc7") if tower and about["method"] != "auto" else None
+        galleries, kept = Galleries(outcome, known, shorten, seed), earlier.pictures if earlier else {}
         with waiting("Making the report's pictures"):
-            shown = Galleries(outcome, known, classifier, shorten, seed).all(sample, suspects)
-            shown["domains"] = plots.domains(outcome, fc7, earlier.pictures.get("domains") if earlier else None, seed)
+            shown = galleries.all(sample, suspects)
+            shown["domains"] = plots.domains(outcome, fc7, kept.get("domains"), seed)
             shown["curves"] = plots.curves(outcome.histories)
+            # They would be a third of a round of teaching, so only other images or a new measurement renew them.
+            occasion = files.fingerprint([[(e.digest, e.name) for e in problem.target.images], checked.labelled])
+            if kept.get("heat", {}).get("occasion") == occasion:
+                shown["heat"] = kept["heat"]
+            elif classifier:
+                cards = galleries.heat_maps(shown["confusions"], classifier)
+                shown["heat"] = {"occasion": occasion, "model_id": figures["model_id"], "cards": cards}
     told = {
         **{key: about.get(key) for key in ("method", "finetune", "seed")},
         **{key: [privacy.last_part(spec) for spec in about[key]] for key in ("source", "target")},

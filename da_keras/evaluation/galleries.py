@@ -23,7 +23,7 @@ Card = dict[str, Any]
 
 CARDS = 16
 _CONFUSIONS, _GROUPS, _CARDS_IN_A_ROW = 5, 6, 8
-# Each takes two passes through the whole network, in every round of labels.
+# Each takes a pass through the whole network, and one back.
 _HEAT_MAPS = 4
 _SIDE = 128
 _GROUPED_ROWS, _LEAST_PER_GROUP = 1000, 4
@@ -74,11 +74,10 @@ def _groups(features: np.ndarray, seed: int) -> list[np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class Galleries:
-    """Those of a run's report. With a `classifier`, a few answers get heat maps."""
+    """Those of a run's report."""
 
     outcome: Outcome
     truth: Truth
-    classifier: "Classifier | None"
     shorten: Callable[[str], str]
     seed: int
 
@@ -140,15 +139,13 @@ class Galleries:
         for each in cards:
             each["heat"] = heat(each["row"])
 
-    def _explained(self, mistakes: Sequence[dict[str, Any]]) -> list[Card]:
+    def heat_maps(self, mistakes: Sequence[dict[str, Any]], classifier: "Classifier") -> list[Card]:
         """The commonest confusions, and the surest answers of several classes: where a marker would show."""
-        if not self.classifier:
-            return []
         surest = np.argsort(-self.outcome.probabilities.max(axis=1), kind="stable")
         rows = one_of_each(surest[self._answers[surest] != self.outcome.unknown], self._answers, _HEAT_MAPS)
         wrong = [{**pair["cards"][0], "note": f"but it is {pair['label']}"} for pair in mistakes[: _HEAT_MAPS // 2]]
         cards = [*wrong, *self._cards(rows, _HEAT_MAPS - len(wrong))]
-        self._add_heat(cards, self.classifier)
+        self._add_heat(cards, classifier)
         return cards
 
     def all(self, measured: Sample, suspects: Sequence[tuple[int, int]]) -> dict[str, Any]:
@@ -156,10 +153,8 @@ class Galleries:
         outcome, source = self.outcome, self.truth.problem.source
         classed, rejected = (np.flatnonzero((self._answers == outcome.unknown) == side) for side in (False, True))
         groups = [rejected[group] for group in _groups(self._pooled[rejected], self.seed)]
-        mistakes = confusions(measured, self._answers, self.truth.names, self._card)
         return {
-            "confusions": mistakes,
-            "heat_maps": self._explained(mistakes),
+            "confusions": confusions(measured, self._answers, self.truth.names, self._card),
             "unsure": self._cards(classed[np.argsort(outcome.probabilities.max(axis=1)[classed], kind="stable")]),
             "unlike": self._unlike(classed),
             "changed": self._changes(outcome.baseline),

@@ -134,8 +134,27 @@ def test_a_round_of_labels_lays_out_no_plot_again(monkeypatch):
     )
 
 
+def test_heat_maps_outlast_a_round_of_teaching_and_say_so(monkeypatch):
+    made = []
+    card = {**galleries.card("data:image/", "name", "a"), "heat": "data:image/"}
+    monkeypatch.setattr(galleries.Galleries, "heat_maps", lambda *_: made.append(1) or [card])
+    monkeypatch.setattr(plots, "domains", lambda *_: None)
+
+    def version(earlier, model_id, checked=(), answers=EVEN):
+        options = {"about": {"model_id": model_id}, "pictures": True, "classifier": object(), "earlier": earlier}
+        found = Case(answers).evidence(checked, **options)
+        return found, len(made), "an earlier version's" in Page(pages.report(found, {})).text
+
+    first, *_ = version(None, "one")
+    assert version(first, "one")[1:] == (1, False) and version(first, "two")[1:] == (1, True)
+    assert version(first, "two", EVEN[:5])[1:] == (2, False) and version(first, "two", answers=EVEN[1:])[1:] == (
+        3,
+        False,
+    )
+
+
 def test_heat_maps_are_shown(finished_run):
-    cards = Evidence.load(finished_run / "evidence.json").pictures["heat_maps"]
+    cards = Evidence.load(finished_run / "evidence.json").pictures["heat"]["cards"]
     page = (finished_run / "report.html").read_text()
     assert cards and all(each["heat"] in page and each["heat"] != each["image"] for each in cards)
 
