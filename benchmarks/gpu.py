@@ -28,29 +28,38 @@ _STEPS = 20
 _LEAST_SIDE = 56
 
 
+def _picture(rng: np.random.Generator, channel: int, side: int) -> np.ndarray:
+    """Noise, in which the class is the strongest colour."""
+    pixels = rng.integers(0, 100, (side // 8, side // 8, 3)) + 150 * np.eye(3)[channel]
+    return np.asarray(Image.fromarray(pixels.astype(np.uint8)).resize((side, side)))
+
+
 def draw(folder: Path, seed: int, per_class: int, side: int) -> Path:
-    """Noisy pictures, in which the class is the strongest colour."""
     rng = np.random.default_rng(seed)
     for channel, name in enumerate(_COLOURS):
         (folder / name).mkdir(parents=True)
         for i in range(per_class):
-            pixels = rng.integers(0, 100, (side // 8, side // 8, 3)) + 150 * np.eye(3)[channel]
-            Image.fromarray(pixels.astype(np.uint8)).resize((side, side)).save(folder / name / f"{i}.jpg")
+            Image.fromarray(_picture(rng, channel, side)).save(folder / name / f"{i}.jpg")
     return folder
 
 
 def trains_and_resumes(config: Config) -> list[str]:
     """Trains `mde`'s objective straight through, and again in two halves with a checkpoint between them."""
-    from benchmarks.defaults.case import Case
+    from da_keras.commands.plan import Plan
+    from da_keras.data.batches import Inputs
     from da_keras.terms import paper_terms
+    from da_keras.training import devices
     from da_keras.training.learner import Learner
+    from da_keras.training.recipe import Recipe
     from da_keras.training.trainer import Trainer
 
-    case, folder = Case.of(config), Path(config.cache_dir)
-    whole, halves = Trainer(case.sight.devices), Trainer(case.sight.devices, folder / "halves", folder / "logs")
-    recipe, weights = case.plan.recipe(case.problem), []
-    learner = Learner(recipe, case.plan.backbone, whole)
-    batches = learner.batches(case.sight.pixels)
+    plan, folder = Plan.of(dataclasses.replace(config, method="mde")), Path(config.cache_dir)
+    whole, halves = Trainer(devices.discover()), Trainer(devices.discover(), folder / "halves", folder / "logs")
+    rng, labels = np.random.default_rng(0), np.arange(8 * len(_COLOURS), dtype=np.int32) % len(_COLOURS)
+    source, target = (np.stack([_picture(rng, label, plan.backbone.side) for label in labels]) for _ in range(2))
+    recipe, weights = Recipe.of(vars(plan.config), plan.backbone, len(labels)), []
+    learner = Learner(recipe, plan.backbone, whole)
+    batches = learner.batches(Inputs(source, labels, target))
     for trainer, steps in ((whole, _STEPS), (halves, _STEPS // 2), (halves, _STEPS)):
         model = learner.adapter(learner.new_tower(len(_COLOURS)), paper_terms())
         trainer.fit(config.backbone, model, batches, steps, recipe.xla)
