@@ -56,7 +56,7 @@ def trains_and_resumes(config: Config) -> list[str]:
     plan, folder = Plan.of(dataclasses.replace(config, method="mde")), Path(config.cache_dir)
     whole, halves = Trainer(devices.discover()), Trainer(devices.discover(), folder / "halves", folder / "logs")
     rng, labels = np.random.default_rng(0), np.arange(8 * len(_COLOURS), dtype=np.int32) % len(_COLOURS)
-    source, target = (np.stack([_picture(rng, label, plan.backbone.side) for label in labels]) for _ in range(2))
+    source, target = (np.stack([_picture(rng, int(label), plan.backbone.side) for label in labels]) for _ in range(2))
     recipe, weights = Recipe.of(vars(plan.config), plan.backbone, len(labels)), []
     learner = Learner(recipe, plan.backbone, whole)
     batches = learner.batches(Inputs(source, labels, target))

@@ -26,7 +26,7 @@ def images(*folders: Path) -> list[Path]:
     return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".jpg", ".png"))
 
 
-def command(name: str, until: str | None = None, **flags: Any) -> Usage:
+def command(name: str, until: str | None = None, /, **flags: Any) -> Usage:
     return process([sys.executable, "-m", f"da_keras.{name}", *(f"--{k}={v}" for k, v in flags.items())], until)
 
 

@@ -120,7 +120,9 @@ class _Writer:
     def embed(self, image: str, backbone: Backbone) -> str:
         patch, grid = self.architecture.patch, backbone.size // self.architecture.patch
         x = self.op("Transpose", self.op("Reshape", image, [grid, patch, grid, patch * 3]), perm=[0, 2, 1, 3])
-        mean, std = (np.resize(np.float32(each), patch**2 * 3) for each in (backbone.preset.mean, backbone.preset.std))
+        mean, std = (
+            np.resize(np.array(each, np.float32), patch**2 * 3) for each in (backbone.preset.mean, backbone.preset.std)
+        )
         x = self.op("Div", self.op("Sub", self.op("Reshape", x, [grid * grid, -1]), mean), std)
         return self.dense(self.op("Pad", x, [self.architecture.class_tokens, 0, 0, 0]), "embeddings")
 
