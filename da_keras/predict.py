@@ -23,7 +23,7 @@ def main() -> None:
     places = cli.config_from_flags().places
     labelled, unreadable = inference.predict(model, values.images, path, places, values.probabilities, heatmaps)
     note = f", and {unreadable} unreadable files without a label" if unreadable else ""
-    print(f"Wrote {path}: {labelled} images{note}.", file=output.screen(path))
+    print(f"Wrote {path}: {labelled} image{'s' * (labelled != 1)}{note}.", file=output.screen(path))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from keras import layers
 
 from da_keras import files
 from da_keras.adaptation import Decision
-from da_keras.backbones import description
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.layers import widths
 from da_keras.backbones.seeding import seeded
@@ -30,6 +29,9 @@ from da_keras.data.unknown import output_names
 from da_keras.errors import UserError, brief
 from da_keras.progress import waiting
 from da_keras.training.tower import Tower
+
+# The keys of a Keras configuration that hold the names of layers.
+_NAMING = ("name", "keras_history", "input_layers", "output_layers")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +126,17 @@ class Classifier:
 
 
 def _digest(model: keras.Model) -> str:
-    content = hashlib.sha256(description.of_model(model).encode())
+    """Of its layers, their wiring and their weights. Not of names, which depend on what a process has built."""
+    numbers: dict[str, int] = {}
+
+    def unnamed(value: Any, is_name: bool = False) -> Any:
+        if isinstance(value, dict):
+            return {key: unnamed(part, is_name or key in _NAMING) for key, part in value.items()}
+        if isinstance(value, list | tuple):
+            return [unnamed(part, is_name) for part in value]
+        return numbers.setdefault(value, len(numbers)) if is_name and isinstance(value, str) else value
+
+    content = hashlib.sha256(json.dumps(unnamed(model.get_config()), default=str).encode())
     for weight in model.weights:
         content.update(np.ascontiguousarray(weight.numpy()))
     return content.hexdigest()

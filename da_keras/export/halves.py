@@ -11,12 +11,12 @@ from da_keras.backbones.transformer import scales_channels
 from da_keras.classifier.model import Classifier
 
 
-def _layer_norm(layer: keras.layers.LayerNormalization, x: keras.KerasTensor) -> keras.KerasTensor:
+def _layer_norm(x: tf.Tensor, epsilon: float, gamma: Any, beta: Any) -> tf.Tensor:
     """In the form that runtimes recognise, and then compute in one step that is safe in half precision too."""
-    centred = x - ops.mean(x, axis=-1, keepdims=True)
-    y = centred / ops.sqrt(ops.mean(ops.square(centred), axis=-1, keepdims=True) + layer.epsilon)
-    y = y * layer.gamma.numpy() if layer.scale else y
-    return y + layer.beta.numpy() if layer.center else y
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    y = centred / tf.sqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+    y = y if gamma is None else y * gamma
+    return y if beta is None else y + beta
 
 
 def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
@@ -28,14 +28,21 @@ def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
 
     def call(layer: Any, *inputs: Any, **options: Any) -> Any:
         x: Any = inputs[0] if inputs else None
+
+        def step(function: Any, *constants: Any) -> Any:
+            """It takes the layer's name. One that Keras made up could be taken already in a model that was loaded."""
+            return keras.layers.Lambda(lambda value: function(value, *constants), name=layer.name)(x)
+
         if scales_channels(layer):
-            return x * layer.get_weights()[0]
+            return step(lambda x, scale: x * scale, *layer.get_weights())
         if type(layer) is keras.layers.LayerNormalization and layer.axis == [x.ndim - 1] and not layer.rms_scaling:
-            return _layer_norm(layer, x)
+            return step(
+                _layer_norm, layer.epsilon, *(None if w is None else w.numpy() for w in (layer.gamma, layer.beta))
+            )
         if four_axes and isinstance(layer, keras.layers.Reshape) and len(shape := layer.target_shape) == 4:
             grid, patch = shape[:2]
             if (x.shape[1:], shape[2:]) == ((grid * patch, grid * patch, 3), (grid, 3 * patch)):
-                return keras.layers.Lambda(lambda image: tf.nn.space_to_depth(image, patch))(x)
+                return step(tf.nn.space_to_depth, patch)
         if isinstance(layer, keras.layers.Permute) and (layer.dims, x.ndim) == ((1, 3, 2, 4), 4):
             return x  # The patches above are in this order already.
         return layer(*inputs, **options)

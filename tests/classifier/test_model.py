@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from da_keras import UserError, adapt, files, load_classifier
+from da_keras.classifier.model import _digest
 from da_keras.classifier.review import Review
 from da_keras.data.decode import decode
 from tests import helpers, pictures
@@ -42,6 +43,15 @@ def test_the_model_id_changes_with_all_that_decides_an_answer_and_nothing_else()
     ids = [colour_classifier(**change).model_id for change in changes]
     assert len(set(ids)) == len(changes) and colour_classifier().model_id == ids[0]
     assert load_classifier(STORED).model_id == files.sha256(STORED)[:16]
+
+
+def test_the_names_that_keras_makes_up_do_not_change_a_hash():
+    keras.utils.clear_session()
+    hashes = set()
+    for _ in range(2):  # The first operation is named "relu", as the activation is.
+        y = keras.ops.relu(keras.layers.Dense(1, "relu", kernel_initializer="ones")(x := keras.Input((1,))))
+        hashes.add(_digest(keras.Model(x, y)))
+    assert len(hashes) == 1
 
 
 def test_the_classifier_needs_only_keras(finished_run):

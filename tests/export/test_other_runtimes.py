@@ -5,6 +5,7 @@ import io
 import types
 import zipfile
 
+import keras
 import numpy as np
 import onnx
 import pytest
@@ -41,12 +42,15 @@ IMAGES = [picture(np.random.default_rng(i), *size) for i, size in enumerate(SIZE
 
 @pytest.fixture(scope="module", params=["siglip", "dinov2", "a run's"])
 def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
     if request.param == "a run's":  # A convolutional network, with the real head and rule.
         classifier = load_classifier(request.getfixturevalue("finished_run"))
     else:
         checkpoint = helpers.ROOT / "tests/backbones/checkpoints" / request.param
-        classifier = on_backbone(f"hf:{checkpoint}", IMAGES, whole_frame=request.param == "siglip")
-    folder = tmp_path_factory.mktemp("model")
+        keras.utils.clear_session()  # It is saved by one process and exported by another, which name layers alike.
+        on_backbone(f"hf:{checkpoint}", IMAGES, whole_frame=request.param == "siglip").save(folder / "model.keras")
+        keras.utils.clear_session()
+        classifier = load_classifier(folder)
     onnx_model.write(classifier, folder / "model.onnx")
     onnx_model.write(classifier, folder / "model.fixed.onnx", fixed=True)
     tflite_model.write(classifier, folder / "model.tflite")
