@@ -1,5 +1,6 @@
 """The two halves of every export: the body up to the trunk's features, and the head, which labels change."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -26,12 +27,14 @@ def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
     `four_axes`, which is all that LiteRT's GPU delegate takes, a transformer cuts its patches without a fifth.
     """
 
+    count = itertools.count()
+
     def call(layer: Any, *inputs: Any, **options: Any) -> Any:
         x: Any = inputs[0] if inputs else None
 
         def step(function: Any, *constants: Any) -> Any:
-            """It takes the layer's name. One that Keras made up could be taken already in a model that was loaded."""
-            return keras.layers.Lambda(lambda value: function(value, *constants), name=layer.name)(x)
+            """It is named after the layer. A name that Keras made up could be taken already in a model that was loaded."""
+            return keras.layers.Lambda(lambda value: function(value, *constants), name=f"{layer.name}-{next(count)}")(x)
 
         if scales_channels(layer):
             return step(lambda x, scale: x * scale, *layer.get_weights())

@@ -13,7 +13,7 @@ from tests import helpers
 from tests.training.conditions import op_determinism, stopped_after
 
 SHAPE = {"width": 16, "depth": 1, "heads": 2, "hidden": 32, "patch": 8}
-# Each with the fewest layers that hold all its kinds; VGG has no others. benchmarks/exports.py has them at full size.
+# Each with the fewest layers that hold all its kinds; VGG has no others.
 TINY = {
     "resnet50": {"build": functools.partial(resnet.build, depths=(1,), bottleneck=True), "layers": ("layer1-0",)},
     "alexnet": {"own_fc7": False, "sizes": range(51, 52), "layers": ("pool1",)},
