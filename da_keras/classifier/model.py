@@ -138,7 +138,7 @@ def _digest(model: keras.Model) -> str:
 
     content = hashlib.sha256(json.dumps(unnamed(model.get_config()), default=str).encode())
     for weight in model.weights:
-        content.update(np.ascontiguousarray(weight.numpy()))
+        content.update(np.ravel(weight.numpy()).data)
     return content.hexdigest()
 
 

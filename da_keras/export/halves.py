@@ -33,7 +33,7 @@ def body(classifier: Classifier, four_axes: bool = False) -> keras.Model:
         x: Any = inputs[0] if inputs else None
 
         def step(function: Any, *constants: Any) -> Any:
-            """It is named after the layer. A name that Keras made up could be taken already in a model that was loaded."""
+            """Named after the layer, since a name that Keras makes up may be taken in a model that was loaded."""
             return keras.layers.Lambda(lambda value: function(value, *constants), name=f"{layer.name}-{next(count)}")(x)
 
         if scales_channels(layer):
@@ -67,8 +67,8 @@ def head(classifier: Classifier, batch_size: int | None = None) -> keras.Model:
     features = keras.Input(classifier.trunk.output_shape[1:], batch_size)
     probabilities = classifier.head(features)
     # Sums, products and comparisons keep to the operators that every runtime and delegate has.
-    is_unknown = np.arange(columns := probabilities.shape[1]) == classifier.runtime.unknown
-    outputs = {"probabilities": probabilities, "known": 1 - ops.sum(probabilities * np.float32([is_unknown]), axis=1)}
+    is_unknown = np.array([np.arange(columns := probabilities.shape[1]) == classifier.runtime.unknown], np.float32)
+    outputs = {"probabilities": probabilities, "known": 1 - ops.sum(probabilities * is_unknown, axis=1)}
     if classifier.review:
         least, thresholds = classifier.review.limits(columns)
         confidence = ops.max(probabilities, axis=1, keepdims=True)

@@ -184,7 +184,8 @@ def publish(
     sample = _sample(classifier.runtime, images, _CALIBRATION_IMAGES + _INT8_CHECK_IMAGES if int8 else _VERIFIED_IMAGES)
     paths = {**layout.FILES, "saved_model": f"{layout.SAVED_MODELS}/{layout.last_saved_model(folder) + 1}"}
     exports: dict[str, dict[str, Any]] = {}
-    kept, refusals = {}, []
+    kept: dict[str, Path | None] = {}
+    refusals = []
     with files.scratch(folder) as aside:
         aside.mkdir()
         stage = _Stage(classifier, aside, sample, places)
