@@ -163,7 +163,7 @@ def report(found: Mapping[str, Population], trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--trials", type=int, default=25)
     flags = parser.parse_args()
     report(dict(populations(flags.data_dir)), flags.trials)
 
