@@ -5,6 +5,7 @@ import datetime
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from da_keras import files
 from da_keras.annotation import statements, views
@@ -67,7 +68,7 @@ def _corrections(log: Log, table: Table, said: Sequence[Statement], answers: Ans
 def _taken(log: Log, table: Table) -> dict[tuple[str, str | None], Annotation]:
     """The rows that an earlier import has stored, by their cells. Repeating them must not undo or move a label."""
     origin, pairs = str(table.file), {(row.path, row.label) for row in table.rows}
-    imports, asked = collections.defaultdict(dict), {}
+    imports, asked = collections.defaultdict[tuple[str, str], dict[Any, Annotation]](dict), {}
     for entry in log.entries:
         if entry.kind == "ask":
             asked[entry.name] = entry

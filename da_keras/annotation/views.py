@@ -88,14 +88,15 @@ def write(
     if log.path is None:
         return
     take_edits(log, images, classes)
-    names = {entry.digest: entry.name for entry in (*log.entries, *reversed(images)) if entry.name}
+    names = {e.digest: e.name for e in log.entries if e.name} | {e.digest: e.name for e in reversed(images)}
     old, checked = {*classes.names, classes.other}, log.labels(MEASURE)
 
     def cell(label: str) -> str:
         return label if label in old or not label else NEW + label
 
     # By absolute path, so that `evaluate` finds the images from anywhere.
-    tables = {SPOT_CHECK: [(str(e.path.absolute()), cell(checked.get(e.digest, ""))) for e in spot_check]}
+    tables = dict[str, Sequence[Sequence[str]]]()
+    tables[SPOT_CHECK] = [(str(e.path.absolute()), cell(checked.get(e.digest, ""))) for e in spot_check]
     for name, role in ((TAUGHT, TEACH), (CHECKED, MEASURE)):
         tables[name] = [(names[digest], cell(label), digest, role) for digest, label in log.labels(role).items()]
     for name, rows in tables.items():
