@@ -47,7 +47,7 @@ def main() -> None:
     values, config = flags.FLAGS, cli.config_from_flags()
     cli.require_paths(data_dir=config.data_dir)
     cli.start_tensorflow()
-    from benchmarks.auto import case, parts, tuning
+    from benchmarks.auto import case, labels, parts, tuning
 
     for name, choices in (("parts", parts.PARTS), ("groups", case.GROUPS)):
         for value in values[name].value:
@@ -81,6 +81,9 @@ def main() -> None:
             )
         tables = {group: {name: means[name] for name in names} for group, names in groups.items() if names}
         for group, rows in tables.items():
+            if part == "curves":
+                shown = [f"{name} {count}" for count in (10, 25, 50) for name in labels.STRATEGIES]
+                rows = {name: {column: row[column] for column in shown} for name, row in rows.items()}
             print(f"{part}, {group}, {config.backbone}, seeds {','.join(values.seeds)}\n\n{table(rows)}")
         if part == "curves" and values.plot:
             plot(tables, values.plot)

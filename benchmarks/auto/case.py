@@ -14,7 +14,7 @@ from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
 from da_keras.commands.suite.tasks import tasks_of
 from da_keras.data.problem import Problem
-from da_keras.fitted import Outcome
+from da_keras.fitted import Fitted, Outcome
 
 GROUPS = ("specialist", "field", "office31", "pacs")
 _OFFICE = {"A": "amazon", "W": "webcam", "D": "dslr"}
@@ -122,13 +122,17 @@ class Pair:
         return Plan.of(self.config).setup(self.problem)
 
     @functools.cached_property
+    def fitted(self) -> Fitted:
+        """By the whole pipeline, as `train` runs it."""
+        return pipeline.fit(self.problem, self.setup)
+
+    @property
     def outcome(self) -> Outcome:
-        """Of the whole pipeline, as `train` runs it."""
-        return pipeline.fit(self.problem, self.setup).outcome
+        return self.fitted.outcome
 
     @functools.cached_property
     def case(self) -> Case:
-        seen = self.outcome.seen if "outcome" in vars(self) else self.setup.arrays(self.problem).observe()
+        seen = self.outcome.seen if "fitted" in vars(self) else self.setup.arrays(self.problem).observe()
         labels = {entry.digest: entry.label for camera in self.intake.targets.values() for entry in camera.entries}
         truth = np.array(
             [self.problem.classes.index[labels[image.digest] or ""] for image in self.problem.target.images]

@@ -144,7 +144,7 @@ def curves(pair: Pair) -> Figures:
 
 def taught(pair: Pair) -> Figures:
     """Fifty labels: the classifier that `train --labels` ships, all asked at once, and with five slips."""
-    base, case, ask = pipeline.adapt(pair.problem, pair.setup), pair.case, labels.STRATEGIES["Chosen"]
+    base, case, ask = pair.fitted.base, pair.case, labels.STRATEGIES["Chosen"]
     last, at_once = labels.rounds(case, base.posterior, ask)[-1], labels.rounds(case, base.posterior, ask, (0, 50))[-1]
     target = dataclasses.replace(pair.problem.targets[0], labels=last.given)
     shipped = pipeline.fit(dataclasses.replace(pair.problem, targets=[target]), pair.setup, base=base).outcome
