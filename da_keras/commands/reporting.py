@@ -8,7 +8,7 @@ from da_keras import files
 from da_keras.annotation.log import Log
 from da_keras.evaluation import pages, summary
 from da_keras.evaluation.evidence import Evidence
-from da_keras.export.folder import published, stale
+from da_keras.export.folder import flags_for, published, stale
 from da_keras.progress import log
 from da_keras.store import version
 from da_keras.store.directory import RunDirectory
@@ -32,7 +32,7 @@ def refresh(run: RunDirectory, create: bool = False) -> None:
     if made_from and made_from != version.inputs(made_from["content"], Log(run.annotations), run.record()["options"]):
         log.warning("Stale: the model lacks the latest labels or flags. To add them: %s", _command("train", run))
     if formats := stale(run.exported_model, run.export):
-        names, command = " and ".join(formats), _command("export", run)
+        names, command = " and ".join(formats), _command("export", run) + flags_for(formats)
         log.warning("Stale: the newest %s export is of an earlier model. To replace it: %s", names, command)
 
 

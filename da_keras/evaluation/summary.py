@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from da_keras.data.unknown import UNKNOWN
+from da_keras.export.folder import flags_for
 from da_keras.progress import some
 
 Figures = Mapping[str, Any]
@@ -260,7 +261,8 @@ def with_exports(figures: Figures, exported: bool, stale: Sequence[str]) -> dict
     warning = f"Stale exports: what is served from {', '.join(stale)} is still an earlier model than this one."
     added = {"stale": warning if stale else None}
     if figures["colour"] == "green" and (stale or not exported):
-        added |= {"next_step": "Export this model.", "next_command": "python -m da_keras.export --run_dir=."}
+        command = f"python -m da_keras.export --run_dir=.{flags_for(stale)}"
+        added |= {"next_step": "Export this model.", "next_command": command}
     return {**figures, **added}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,12 @@ def stale(model: Path, folder: Path) -> list[str]:
     ]
     current = published(model, folder)
     return [name for name in ["saved_model"] * bool(last_saved_model(folder)) + present if name not in current]
+
+
+def flags_for(names: Sequence[str]) -> str:
+    """What to add to the `export` command so that it writes these."""
+    formats = dict.fromkeys(name.removesuffix("_int8") for name in names)
+    return f" --export={','.join(formats)}" * bool(formats) + " --int8" * any(name not in formats for name in names)
 
 
 def last_saved_model(folder: Path) -> int:

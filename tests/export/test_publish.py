@@ -115,6 +115,7 @@ def test_a_new_head_is_all_that_is_converted_and_stored(copy, exported, tmp_path
         expected.append(answers(tmp_path / "model.keras"))
     assert converted == [(None, 240)] * 2 and np.ptp(expected, axis=0).max() > 0.2
     assert folder.stale(tmp_path / "model.keras", out) == list(folder.FILES)[1:]
+    assert folder.flags_for(list(folder.FILES)[1:]) == " --export=onnx,onnx_fixed,tflite --int8"
     for name, version in (("model.v1.onnx", 0), ("model.v2.onnx", 1), ("model.onnx", 2), ("saved_model/3", 2)):
         np.testing.assert_allclose(answers(out / name), expected[version], atol=1e-5)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The server too loads the graph into a session.
