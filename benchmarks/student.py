@@ -34,7 +34,7 @@ def measure(source: str, target: str, student: str) -> list[float]:
     features = plan.reader.rows(images, "target")
     scenes = plan.setup(whole).arrays(whole).scenes("target", features)
     is_new = np.isin(scenes, sample(scenes.max() + 1, (scenes.max() + 1) // 2))
-    old, new = ([images[row] for row in np.flatnonzero(mask)] for mask in (~is_new, is_new))
+    old, new = ([images[row] for row in np.flatnonzero(mask).tolist()] for mask in (~is_new, is_new))
     problem = dataclasses.replace(whole, targets=[Domain.unlabelled("half", old)])
     teacher, truth = pipeline.fit(problem, plan.setup(problem)), [labels[image.digest] for image in new]
     answers = teacher.decision.probabilities(features[is_new], teacher.tower.outputs(features[is_new])).argmax(axis=1)

@@ -39,7 +39,8 @@ _RIDGE = 0.5
 _LOGIT_SCALE = 10.0
 _EPOCHS = 2
 _BATCH = 32
-_RATE = 3e-4
+# Ten times this moved the features by twice their spread, and lost accuracy.
+_RATE = 3e-5
 
 # These bound the work.
 _MAX_HELD_OUT = 200

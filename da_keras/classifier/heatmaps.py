@@ -28,6 +28,7 @@ from da_keras.classifier.model import Classifier
 # The deviation of the smoothing, as a share of the side.
 _BLUR = 0.05
 _TINY = 1e-30
+_BARRED = 1e4
 _HOT = np.array((255, 40, 0))
 
 Explain = Callable[[np.ndarray, int | None], np.ndarray]
@@ -75,19 +76,23 @@ def explainer(classifier: Classifier) -> Explain:
     """A function from uint8 pixels `[H, W, 3]` and a column, or `None` for the answer's, to heat `[side, side]`.
 
     The heat covers the whole picture, squashed to a square. It is positive where that speaks for the column.
+    A class is set against the other classes. `unknown` is often the runner-up, and would hide what tells them apart.
     """
+    unknown = -1 if classifier.metadata.get("unknown_column") is None else classifier.metadata["unknown_column"]
     model, side, crop = classifier.network, classifier.side, classifier.metadata["crop"]
     margin, signature = (side - crop) // 2, [tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((), tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
     def maps(pixels: tf.Tensor, column: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         x = tf.image.resize(pixels[None], (side, side), antialias=True)
-        probabilities = model(x, training=False)[0]
-        column = tf.where(column < 0, tf.argmax(probabilities, output_type=tf.int32), column)
-        chosen = tf.one_hot(column, probabilities.shape[0])
-        own, rest = (tf.math.log(tf.reduce_sum(part * probabilities) + _TINY) for part in (chosen, 1 - chosen))
-        evidence = tf.pad(_evidence(own - rest, crop), [[margin, margin]] * 2)
-        (gradient,) = tf.gradients(own - rest, x, unconnected_gradients="zero")
+        # The probabilities of a sure answer round to 0 and 1, so this takes what their softmax is given.
+        operations = model(x, training=False).graph.get_operations()
+        scores = next(op for op in reversed(operations) if op.type == "Softmax").inputs[0][0]
+        column = tf.where(column < 0, tf.argmax(scores, output_type=tf.int32), column)
+        barred = 2 * tf.one_hot(column, scores.shape[0]) + tf.one_hot(unknown, scores.shape[0])
+        log_odds = scores[column] - tf.reduce_logsumexp(scores - _BARRED * barred)
+        evidence = tf.pad(_evidence(log_odds, crop), [[margin, margin]] * 2)
+        (gradient,) = tf.gradients(log_odds, x, unconnected_gradients="zero")
         return evidence, tf.reduce_sum(tf.abs(gradient * (x - tf.reduce_mean(x, (1, 2)))), (0, 3))
 
     def explain(pixels: np.ndarray, column: int | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The source's labels that are most likely wrong, from out-of-fold predictions (Northcutt et al., 2021)."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -65,7 +66,8 @@ def find(
         folds, trusted = _folds(given, scenes, rng), weights * trust
         for fold in np.unique(folds[folds >= 0]):
             out = folds == fold
-            model = LogisticRegression(C=strength, max_iter=1000).fit(x[~out], given[~out], trusted[~out])
+            with warnings.catch_warnings(action="ignore"):  # That classes with few images might be a regression's.
+                model = LogisticRegression(C=strength, max_iter=1000).fit(x[~out], given[~out], trusted[~out])
             probabilities = model.predict_proba(x[out])
             own[out], best[out] = probabilities[np.arange(out.sum()), given[out]], probabilities.argmax(axis=1)
             trust[out] = own[out] / probabilities.max(axis=1)

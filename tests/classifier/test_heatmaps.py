@@ -23,11 +23,13 @@ def marked(count, seed):
     return images, classes, places
 
 
-def classifier_on(trunk, kernel, bias=None, margin=0):
-    images, dense = keras.Input((SIDE + 2 * margin,) * 2 + (3,)), layers.Dense(2, "softmax")
+def classifier_on(trunk, kernel, bias=None, margin=0, unknown=None):
+    images, dense = keras.Input((SIDE + 2 * margin,) * 2 + (3,)), layers.Dense(kernel.shape[1], "softmax")
     network = keras.Model(images, dense(trunk(layers.Cropping2D(margin)(images))), name="network")
     dense.set_weights([kernel, np.zeros(2) if bias is None else bias])
-    return Classifier(keras.Sequential([images, network]), {"side": SIDE + 2 * margin, "crop": SIDE})
+    return Classifier(
+        keras.Sequential([images, network]), {"side": SIDE + 2 * margin, "crop": SIDE, "unknown_column": unknown}
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,9 @@ def test_on_a_pooled_map_it_is_the_class_activation_map_times_the_sensitivity(mo
     monkeypatch.setattr(heatmaps, "_BLUR", 0)
     nested = keras.Sequential([keras.Input((SIDE, SIDE, 3)), layers.AveragePooling2D(2), layers.Rescaling(1 / 255)])
     trunk = keras.Sequential([keras.Input((SIDE, SIDE, 3)), nested, layers.GlobalAveragePooling2D()])
-    explain = heatmaps.explainer(classifier_on(trunk, np.array([[3, 0], [0, 2], [0, 0]]), margin=2))
+    # The second class is far behind the first, and behind `unknown`, which must play no part.
+    kernel, bias = np.array([[3, 0, -5], [0, 2, 7], [0, 0, 0]]), np.array([200, 0, 190])
+    explain = heatmaps.explainer(classifier_on(trunk, kernel, bias, margin=2, unknown=2))
     y, x = np.mgrid[:36, :36]
     image = np.stack([7 * y, 5 * x, 0 * x], axis=2).astype(np.uint8)
     activation = (image / 255 @ [3, -2, 0])[2:-2, 2:-2]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from da_keras.data.problem import NO_CLASS
 from da_keras.evaluation import suspects
@@ -30,6 +31,8 @@ def test_a_rare_class_is_not_suspect_for_being_rare():
     assert find(x, labels) == [] and find(x[:0], labels[:0]) == []
 
 
-def test_a_source_with_one_picture_of_each_class_has_no_suspect():
+@pytest.mark.filterwarnings("error")
+def test_a_source_with_one_or_two_pictures_of_each_class_has_no_suspect_and_no_warning():
     x = helpers.clusters(0)[0]
+    assert find(np.tile(np.eye(24), (2, 1)), np.arange(48) % 24) == []
     assert find(x[:40], np.arange(40)) == [] and find(np.ones((2, 24)), np.arange(2)) == []
