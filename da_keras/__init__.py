@@ -6,7 +6,7 @@ Names are imported on first use, so that the commands can check their flags befo
 import importlib
 from typing import Any
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _HOMES = {
     "adapt": "commands.job",
