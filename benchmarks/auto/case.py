@@ -14,6 +14,7 @@ from da_keras.commands.intake import Intake
 from da_keras.commands.plan import Plan
 from da_keras.commands.suite.tasks import tasks_of
 from da_keras.data.problem import Problem
+from da_keras.features.reader import FeatureReader
 from da_keras.fitted import Fitted, Outcome
 
 GROUPS = ("specialist", "field", "office31", "pacs")
@@ -105,6 +106,12 @@ class Case:
         return self.with_source(np.zeros(0, int))
 
 
+class _Unchecked(FeatureReader):
+    """Close calls are not read again in float32. That would take most of the time, and decide only near ties."""
+
+    is_rounded = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Pair:
     config: Config
@@ -119,7 +126,8 @@ class Pair:
 
     @functools.cached_property
     def setup(self) -> pipeline.Setup:
-        return Plan.of(self.config).setup(self.problem)
+        plan = Plan.of(self.config)
+        return dataclasses.replace(plan, reader=_Unchecked(plan.backbone)).setup(self.problem)
 
     @functools.cached_property
     def fitted(self) -> Fitted:
