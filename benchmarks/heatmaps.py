@@ -15,7 +15,7 @@ from da_keras.commands.config import Config
 
 SIDE, PATCH, MARK = 224, 16, 24
 GRID = SIDE // PATCH
-TAUGHT, TRIED, HIDDEN = 16, 20, GRID**2 // 5
+TAUGHT, TRIED, HIDDEN = 10, 10, GRID**2 // 5
 
 
 def marked(pixels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -52,8 +52,8 @@ def main(source: str, target: str, backbone: str = Config.backbone) -> None:
     print(f"The hottest patch touches the mark in {hits} of {TRIED} pictures.", flush=True)
 
     classifier, pictures = estimator.fit(source, target=target).classifier_, pictures[:TRIED]
-    explain, plain = heatmaps.explainer(classifier), classifier.predict(pictures[0]).probabilities
-    explain(pictures[0], None)
+    explain = heatmaps.explainer(classifier)
+    explain(pictures[0], None), classifier.predict(pictures[0])  # Both are traced before they are timed.
     start, plain = time.process_time(), classifier.predict(pictures).probabilities
     middle, heats = time.process_time(), [by_patch(explain(pixels, None)) for pixels in pictures]
     print(f"A heat map takes {(time.process_time() - middle) / (middle - start):.1f} times the CPU time of an answer.")
