@@ -44,18 +44,6 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
     return ops.relu(ss + tt - 2 * st)
 
 
-def relative_coral(source: Tensor, target: Tensor) -> Tensor:
-    """`coral` relative to the features' spread, |C_s - C_t|_F^2 / (trace C_s + trace C_t)^2.
-
-    It lies between 0 and 1, whatever the width and the scale of the features. Dividing by the covariances' norms
-    would reward merging classes, since two batches agree best on a covariance of low rank.
-    """
-    source, target = _precise(source), _precise(target)
-    spread = sum(ops.sum(ops.square(_covariance_factor(x))) for x in (source, target))
-    scale = ops.sqrt(2 * source.shape[-1] / (spread + _TINY))
-    return coral(source * scale, target * scale)
-
-
 def mmd(
     source: Tensor,
     target: Tensor,

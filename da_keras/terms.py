@@ -97,17 +97,16 @@ class _Alignment(Term):
 class Coral(_Alignment):
     """CORAL between the domains at the tower's output `layer`.
 
-    Its value grows with the fourth power of the activations and falls with the square of their width, so no one weight
-    suits two backbones or two numbers of classes. It therefore trains by the gradient of `losses.relative_coral`,
-    which like MMD's depends on neither.
+    It grows with the fourth power of the activations, and on the logits of a few classes SGD would diverge. So
+    while its value is above 1, its gradient is divided by that value.
     """
 
     prefix = "coral"
 
     def value(self, batch: Batch) -> Tensor:
-        both = self._features(batch)
-        relative = losses.relative_coral(*both)
-        return ops.stop_gradient(losses.coral(*both)) + (relative - ops.stop_gradient(relative))
+        value = losses.coral(*self._features(batch))
+        fixed = ops.stop_gradient(value)
+        return fixed + (value - fixed) / ops.maximum(fixed, 1)
 
 
 @serializable

@@ -73,7 +73,7 @@ def clusters(seed, classes=4, per_class=30, shift=1.0, width=24, spread=0.6, tar
     return xs.astype("float32"), ys.astype("int32"), xt.astype("float32"), yt
 
 
-def learner_on(xs, trainer=None, classes=4, **settings):
+def learner_on(xs, trainer=None, classes=31, **settings):
     """A learner for ready-made features or pixels."""
     from da_keras.commands.config import Config
     from da_keras.commands.plan import Plan

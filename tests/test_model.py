@@ -5,7 +5,7 @@ import tensorflow as tf
 from keras import layers
 
 from da_keras import DomainAdapter, interleave, losses
-from da_keras.terms import MMD, Batch, Coral, paper_terms
+from da_keras.terms import MMD, paper_terms
 from tests import helpers
 
 XS, YS, XT, YT = helpers.clusters(0)
@@ -33,26 +33,6 @@ def test_the_objective_is_the_papers():
     entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(BATCH[1], fc8[0])
     assert float(sum(model.losses)) == pytest.approx(float(added), rel=1e-5)
     assert float(logs["loss"]) == pytest.approx(float(added + entropy), rel=1e-5)
-
-
-@pytest.mark.parametrize("width", [2, 31, 1000])
-def test_coral_pulls_alike_at_any_scale_and_shrinks_nothing(width):
-    source, target = np.random.default_rng(0).normal(size=(2, 20, width)) * np.linspace(1, 2, width)
-
-    def relative(x):
-        a, b = np.cov(x.T), np.cov(target.T)
-        return np.square(a - b).sum() / np.trace(a + b) ** 2
-
-    step = np.random.default_rng(1).normal(size=source.shape)
-    expected = (relative(source + 1e-5 * step) - relative(source - 1e-5 * step)) / 2e-5
-    for scale in (0.1, 100):
-        both = tf.constant(np.float32([source, target]))
-        with tf.GradientTape() as tape:
-            tape.watch(both)
-            value = Coral("fc8").value(Batch({"fc8": scale * both[0]}, {"fc8": scale * both[1]}, *[None] * 4))
-        gradient = tape.gradient(value, both).numpy()
-        assert np.sum(gradient[0] * step) == pytest.approx(expected, rel=0.01)
-        assert np.sum(gradient * both) == pytest.approx(0, abs=1e-4)
 
 
 def test_a_term_ramps_in_from_zero():

@@ -80,9 +80,9 @@ class Config:
     momentum: float = _setting(0.9, "Momentum of SGD.")
     weight_decay: float = _setting(5e-4, "Added to the gradient, as in Caffe.")
     dropout: float = _setting(0.5, "Dropout rate in the head.")
-    coral_weight: float = _setting(3.0, "Weight of CORAL in mde and coral.")
+    coral_weight: float | None = _setting(None, "Weight of CORAL in mde and coral. Default: 3, less with few classes.")
     mmd_weight: float = _setting(3.0, "Weight of MMD in mde, dan, rtn and dah.")
-    entropy_weight: float | None = _setting(None, "Of the entropy in mde, rtn and dah. Default: 0.3 / ln(classes).")
+    entropy_weight: float = _setting(0.2, "Weight of the target's entropy in mde, rtn and dah.")
     align_layers: tuple[str, ...] = _setting(("fc7", "fc8"), "The layers that mde aligns.")
     ramp: float = _setting(1.0, "The share of the steps over which adaptation terms rise to their weights.")
     precision: str = _setting(

@@ -16,8 +16,9 @@ _NEW_LAYER_MULTIPLIER = 10.0
 # Mild, since size, colour or brightness may be what tells the classes apart.
 _SCALE = 0.2
 _COLOUR = 0.1
-# Of the entropy as a share of its largest value, the logarithm of the number of classes.
-_ENTROPY_WEIGHT = 0.3
+_CORAL_WEIGHT = 3.0
+# The number of classes with which that weight was chosen.
+_CLASSES = 31
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Recipe:
     xla: bool
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int, classes: int = 2) -> "Recipe":
+    def of(cls, settings: Mapping[str, Any], backbone: Backbone, images: int, classes: int = _CLASSES) -> "Recipe":
         """Takes its fields from `settings`, and fills in those that are `None`. `images` counts the larger domain."""
         given = {f.name: settings[f.name] for f in dataclasses.fields(cls) if settings[f.name] is not None}
         finetune, replicas = given["finetune"], devices.discover().replicas
@@ -55,7 +56,7 @@ class Recipe:
         values = {**_pace(backbone, finetune), "xla": devices.has_gpu() and replicas == 1, **given}
         if optimizer == "adamw" and "learning_rate" not in given:
             values["learning_rate"] = 3e-5 if finetune else 1e-4
-        values.setdefault("entropy_weight", round(_ENTROPY_WEIGHT / math.log(max(2, classes)), 3))
+        values.setdefault("coral_weight", _coral_weight(classes))
         least = 150 if backbone.has_pretrained_fc7 and not finetune else 500 if backbone.pretrained else 1000
         values.setdefault("steps", max(least, _PASSES * images // values["batch_size"]))
         if values["precision"] == "auto" or not finetune:
@@ -103,6 +104,15 @@ class Recipe:
             precision="float32",
             xla=False,
         )
+
+
+def _coral_weight(classes: int) -> float:
+    """CORAL divides by the square of the layer's width, so on fc8 it pulls harder the fewer the classes.
+
+    The weight undoes that for every backbone, counting the logits' free dimensions. With many classes a batch's
+    covariance is mostly noise, so it does not rise further.
+    """
+    return _CORAL_WEIGHT * min((classes - 1) / (_CLASSES - 1), 1) ** 2
 
 
 def _pace(backbone: Backbone, finetune: bool) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def lost_cue():
 @functools.cache
 def shifted(domains, steps, batch_size):
     xs, ys, xt, yt = domains()
-    return helpers.task_on(xs, ys, xt, steps=steps, batch_size=batch_size, learning_rate=3e-3), yt
+    return helpers.task_on(xs, ys, xt, steps=steps, batch_size=batch_size, learning_rate=3e-3, coral_weight=3.0), yt
 
 
 # The domains, steps, batch size and least gain. CORAL and GFK do not look at means, and DANN needs some overlap.
@@ -63,12 +63,22 @@ def test_a_method_gains_on_a_shifted_target(method):
     assert after > before + gain and towers[1].adapted
 
 
-@pytest.mark.parametrize(("method", "classes"), [("mde", 2), ("coral", 2), ("mde", 3), ("mde", 1000)])
-def test_the_same_weights_keep_a_solved_target_with_any_number_of_classes(method, classes):
-    """The logits of a few clear classes are large. CORAL's own gradient on them gives every image one class."""
-    xs, ys, xt, yt = helpers.clusters(0, classes, max(2, 200 // classes), shift=0.3, width=256, spread=1.5)
-    task = helpers.task_on(xs, ys, xt, steps=300, batch_size=64)
-    assert np.mean(METHODS[method].run(task).outputs(xt).argmax(axis=1) == yt) > 0.95
+@pytest.mark.parametrize(("classes", "shift", "spread"), [(2, 2, 0.5), (3, 1, 1)])
+def test_mde_keeps_a_few_classes_that_coral_at_full_weight_destroys(classes, shift, spread):
+    xs, ys, xt, yt = helpers.clusters(0, classes, 200 // classes, shift, 768, spread)
+
+    def accuracy(**settings):
+        learner = helpers.learner_on(xs, classes=classes, steps=100, batch_size=64, **settings)
+        return np.mean(METHODS["mde"].run(Task(Inputs(xs, ys, xt), learner, classes)).outputs(xt).argmax(1) == yt)
+
+    assert accuracy() > 0.95 and accuracy(coral_weight=3.0) < 0.7
+
+
+def test_mde_gains_with_a_thousand_classes():
+    xs, ys, xt, yt = helpers.clusters(0, 1000, 2, 0.7, 128, 0.5)
+    task = Task(Inputs(xs, ys, xt), helpers.learner_on(xs, classes=1000, steps=300, batch_size=128), 1000)
+    before, after = (np.mean(t.outputs(xt).argmax(axis=1) == yt) for t in (task.baseline, METHODS["mde"].run(task)))
+    assert after > before > 0.1
 
 
 def test_drcn_learns_to_redraw_the_target():
