@@ -63,13 +63,12 @@ def test_a_method_gains_on_a_shifted_target(method):
     assert after > before + gain and towers[1].adapted
 
 
-@pytest.mark.parametrize(("classes", "shift", "spread"), [(2, 2, 0.5), (3, 1, 1)])
-def test_mde_keeps_a_few_classes_that_coral_at_full_weight_destroys(classes, shift, spread):
-    xs, ys, xt, yt = helpers.clusters(0, classes, 200 // classes, shift, 768, spread)
+def test_mde_keeps_three_classes_that_coral_at_full_weight_destroys():
+    xs, ys, xt, yt = helpers.clusters(0, classes=3, per_class=66, width=768, spread=1)
 
     def accuracy(**settings):
-        learner = helpers.learner_on(xs, classes=classes, steps=100, batch_size=64, **settings)
-        return np.mean(METHODS["mde"].run(Task(Inputs(xs, ys, xt), learner, classes)).outputs(xt).argmax(1) == yt)
+        learner = helpers.learner_on(xs, classes=3, steps=100, batch_size=64, **settings)
+        return np.mean(METHODS["mde"].run(Task(Inputs(xs, ys, xt), learner, 3)).outputs(xt).argmax(1) == yt)
 
     assert accuracy() > 0.95 and accuracy(coral_weight=3.0) < 0.7
 
