@@ -109,7 +109,7 @@ class Config:
             object.__setattr__(self, name, values)
             for value in values:
                 check_choice(name, value, allowed)
-        recalls = self.min_recall
+        recalls: Any = self.min_recall
         recalls = [f"{name}:{p}" for name, p in recalls.items()] if isinstance(recalls, Mapping) else recalls
         object.__setattr__(self, "min_recall", tuple(filter(None, [recalls] if isinstance(recalls, str) else recalls)))
         _ = self.recalls
@@ -137,7 +137,7 @@ class Config:
     @property
     def recalls(self) -> dict[str, float]:
         """`min_recall` as percentages by class."""
-        found = {}
+        found = dict[str, float]()
         for text in self.min_recall:
             parts = re.fullmatch(r"(.+):\s*(\d+\.?\d*(?:e-\d+)?)%?", text.strip(), re.DOTALL)
             if not parts or not 0 < float(parts[2]) < 100:

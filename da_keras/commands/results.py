@@ -135,7 +135,7 @@ class Results:
         outcome = fitted.outcome
         check, guarantee = asking.check(self._promise, outcome.probabilities)
         if new_model:
-            review, rounded = guarantee and guarantee.review, self.plan.reader.is_rounded
+            review, rounded = guarantee.review if guarantee else None, self.plan.reader.is_rounded
             parts = fitted.tower, fitted.decision, self.plan.backbone, problem.classes
             with waiting("Assembling the model"):
                 self.classifier = assemble(*parts, images, review, rounded)
@@ -185,7 +185,7 @@ class Results:
     def _write_answers(
         self, staged: RunDirectory, outcome: Outcome, truth: Mapping[str, Collection], guarantee: Guarantee | None
     ) -> None:
-        problem, seen, review = self.problem, outcome.seen, guarantee and guarantee.review
+        problem, seen, review = self.problem, outcome.seen, guarantee.review if guarantee else None
         staged.write_table(staged.predictions, *tables.predictions(outcome, problem, truth, review))
         staged.write_table(staged.comparison, *tables.comparison(outcome, problem, truth))
         answers = {
@@ -205,7 +205,7 @@ class Results:
         assert backbone is not None
         student = distil(backbone, problem, teacher, self.plan.config.seed)
         guarantee = asking.check(self._promise, student.probabilities)[1]
-        review = guarantee and guarantee.review
+        review = guarantee.review if guarantee else None
         self.student = assemble(
             student.tower, student.decision, backbone, problem.classes, problem.target.images, review
         )

@@ -39,7 +39,7 @@ class Command:
         run = RunDirectory(run_dir := Config(**flags).run_dir)
         resumes = run_dir and (run.has_work if "target" in flags else run.is_claimed)
         run = RunDirectory.read(run_dir) if resumes else run
-        record = run.record() if resumes else {"start": {}, "own_trunk": False}
+        record: dict[str, Any] = run.record() if resumes else {"start": {}, "own_trunk": False}
         config = Config(**{**(_remembered(run, flags) if resumes else {}), **flags})
         parent, updates, own_trunk = _parent(config), None, record["own_trunk"]
         if parent:

@@ -18,6 +18,7 @@ from da_keras.commands.config import Config
 from da_keras.data.places import Places
 from da_keras.store.directory import RunDirectory
 from da_keras.store.stored_target import StoredTarget
+from da_keras.training import checkpoints
 from tests import helpers
 from tests.helpers import fill_in, predictions
 
@@ -125,18 +126,22 @@ def test_format_2_serves_as_a_source_and_stays_as_it_is(tmp_path):
     assert helpers.snapshot(old / "labelled") == before
 
 
-@pytest.mark.parametrize(
-    ("number", "finished", "flags"), [(1, "finished", FIRST), (2, "uninterrupted.keras", SECOND | {"method": "mde"})]
-)
-def test_an_interrupted_run_resumes_to_the_weights_of_the_finished_one(tmp_path, caplog, number, finished, flags):
-    old = unpack(number, tmp_path)
+@pytest.mark.parametrize(("number", "flags"), [(1, FIRST), (2, SECOND | {"method": "mde"})])
+def test_an_interrupted_run_resumes_with_every_variable(tmp_path, caplog, monkeypatch, number, flags):
+    def restore(folder, state, restore=checkpoints.restore):
+        history = restore(folder, state)
+        restored[folder.name] = state.values()
+        return history
+
+    old, restored = unpack(number, tmp_path), {}
+    stored = dict(np.load(old / "interrupted/checkpoints/mde/step-000000030.npz"))
+    monkeypatch.setattr(checkpoints, "restore", restore)
     with caplog.at_level("INFO", "da_keras"):
         da_keras.adapt(old / "source", old / "target", old / "interrupted", **flags)
-    assert "Resuming mde at step 30" in caplog.text
-    for part in ("trunk", "head"):
-        networks = (da_keras.load_classifier(old / name).network for name in ("interrupted", finished))
-        for a, b in zip(*(network.get_layer(part).get_weights() for network in networks), strict=True):
-            np.testing.assert_allclose(a, b, atol=2e-3)  # Processors round differently.
+    assert "Resuming mde at step 30" in caplog.text and len(restored["mde"]) == len(stored) - 1
+    for i, value in enumerate(restored["mde"]):
+        np.testing.assert_array_equal(value, stored[f"arr_{i}"])
+    assert len(predictions(old / "interrupted")) == len(list(old.glob("target/*/*")))
 
 
 def test_stored_settings_win_over_changed_defaults(tmp_path, caplog):
