@@ -33,6 +33,8 @@ def choose(posterior: Posterior, count: int, barred: np.ndarray, aim: int | None
     second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
     # An image counts by its small margin, and by the chance that the model is wrong where it is sure.
     doubts = 1 - (first - second) * posterior.confidence
+    # Nobody has confirmed that a rejected group is of no class. It may be one to add.
+    doubts += probabilities[:, -1] * doubts.mean()
     rows, doubts = _candidates(rows, doubts, max(count, _CANDIDATES), seed)
     points, known = posterior.points[rows], posterior.points[labelled[sample(len(labelled), _MOST_LABELS, seed)]]
     across = kernel(known, points)

@@ -35,11 +35,14 @@ def outliers(seen: Observations, hyper: Hyperparameters, seed: int) -> np.ndarra
     classed, ratio = np.flatnonzero(seen.labels >= 0), hyper.outlier_ratio
     source = seen.source[classed[sample_by_class(seen.labels[classed], _ROWS, seed)], : seen.widths[0]]
     blanks = source[:0] if seen.blanks is None else seen.blanks
-    if not len(source):
-        from_blanks = distances(seen, seen.target, blanks)
-        return ratio * from_blanks < np.median(from_blanks)
+    if not len(source) and seen.names is not None:  # The images that match each name best take its place.
+        pooled = seen.target[:, : seen.widths[0]]
+        best = np.argsort(-(unit(pooled) @ seen.names.T), axis=0)[: 1 + int(_CORE * len(pooled) / seen.classes)]
+        source = pooled[best.ravel()[:_ROWS]]
     gaps = distances(seen, seen.target, source)
     found = ratio * distances(seen, seen.target, blanks) < gaps
+    if not len(classed):
+        return found
     least = max(
         ratio * unit(source).var(axis=0).sum(), np.median(distances(seen, blanks, source)) if len(blanks) else 0
     )

@@ -76,3 +76,10 @@ def test_a_label_holds_for_its_scene_and_no_scene_is_asked_for_twice():
 def test_aiming_asks_for_the_class():
     seen, truth = World().observe()
     assert set(truth[choose(fit(seen), 10, NONE, aim=2)]) == {2}
+
+
+def test_a_rejected_group_is_among_the_first_questions():
+    seen, truth = World(foreign=1, gap=16).observe(target=[40] * 5)
+    posterior = fit(seen)
+    assert posterior.probabilities[truth == 4, -1].min() > 0.5
+    assert 4 in truth[choose(posterior, 5, NONE)]

@@ -61,7 +61,7 @@ def test_a_run_as_the_source_and_a_new_class(tmp_path, finetune):
     )
     assert da_keras.adapt(old, later, new, **settings)["baseline"] == "the deployed model"
     assert all(row["label"] == path[0] for path, row in predictions(new).items() if path[0] in "ab")
-    fill_in(new / "to_label.csv", tmp_path / "labels.csv")
+    fill_in(new / "to_label.csv", tmp_path / "labels.csv", 9)
     assert da_keras.adapt(old, later, new, **settings, labels=tmp_path / "labels.csv")["target_accuracy"] > 90
     assert da_keras.load_classifier(new).class_names == ["a", "b", "cup", "unknown"]
     assert da_keras.adapt(new, later, tmp_path / "third", **settings)["target_accuracy"] > 90
