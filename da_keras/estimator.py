@@ -54,11 +54,11 @@ def _checked(entries: Sequence[Entry], role: str, places: Places) -> Collection:
 
 def _with_labels(problem: Problem, target: Collection) -> Problem:
     """With the labels that the target's entries carry as those that teach."""
-    indices = {None: NO_LABEL, UNKNOWN: NO_CLASS, **problem.classes.index}
+    indices = {"": NO_LABEL, UNKNOWN: NO_CLASS, **problem.classes.index}
     given = {entry.digest: entry.label for entry in target.entries if entry.label}
     if strange := set(given.values()) - set(indices):
         raise UserError(f"labels: {min(strange)!r} is not one of the classes.")
-    labels = np.array([indices[given.get(image.digest)] for image in problem.target.images], np.int32)
+    labels = np.array([indices[given.get(image.digest, "")] for image in problem.target.images], np.int32)
     return dataclasses.replace(problem, targets=[dataclasses.replace(problem.targets[0], labels=labels)])
 
 

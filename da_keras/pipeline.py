@@ -95,8 +95,8 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
     with seeded(setup.recipe.seed):
         arrays = setup.arrays(problem, parent)
         task, seen = prepare(arrays, setup)
-        by_names = seen.names is not None and not (seen.labels >= 0).any()
-        zero_shot = Tower(heads.zero_shot(seen.names), adapted=False) if by_names else None
+        names = None if (seen.labels >= 0).any() else seen.names
+        zero_shot = None if names is None else Tower(heads.zero_shot(names), adapted=False)
         if parent:
             baseline, name = parent.predict(seen.target), "the deployed model"
         elif zero_shot:

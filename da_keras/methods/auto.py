@@ -60,12 +60,13 @@ def fit_head(
 
 
 def run(task: Task) -> Tower:
-    assert task.posterior is not None
+    posterior = task.posterior
+    assert posterior is not None
     if task.layers is not None:
-        return Tower(fit_head(task.learner, "auto", task.posterior, task.layers))
+        return Tower(fit_head(task.learner, "auto", posterior, task.layers))
 
     def teach(each: Task, stage: str, start: Tower | None) -> Tower:
-        each = dataclasses.replace(each, inputs=_with_pseudo_labels(each.inputs, task.posterior))
+        each = dataclasses.replace(each, inputs=_with_pseudo_labels(each.inputs, posterior))
         return each.fit(stage, [PseudoLabels(_FINETUNING_WEIGHT)], each.learner.new_tower(each.num_classes, start))
 
     start = task.baseline if task.recipe.warm_start else None

@@ -51,7 +51,7 @@ class Arrays:
         if self.parent and not backbone.text_tower:  # A fine-tuned trunk has left its text tower behind.
             known = self.parent.examples.names
             return known if known is not None and len(known) == self.parent.classes else None
-        found = names.embed(backbone, self.problem.classes.names[: self.parent and self.parent.classes])
+        found = names.embed(backbone, self.problem.classes.names[: self.parent.classes if self.parent else None])
         if found is None and not (self.problem.sources or self.parent):
             raise UserError(
                 "--classes needs a pretrained backbone that reads text, such as siglip2_base, with its tokenizer. "
