@@ -50,7 +50,7 @@ def main() -> None:
     from benchmarks.auto import case, labels, parts, tuning
 
     for name, choices in (("parts", parts.PARTS), ("groups", case.GROUPS)):
-        for value in values[name].value:
+        for value in getattr(values, name):
             check_choice(name, value, choices)
     data, kept = Path(config.data_dir), Path(values.keep) if values.keep else None
     groups = {

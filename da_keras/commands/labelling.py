@@ -106,7 +106,8 @@ class LiveRun:
     def __init__(self, path: Path) -> None:
         self.run = RunDirectory(path)
         self.run.record()
-        self._held, self._session = contextlib.ExitStack(), None
+        self._held = contextlib.ExitStack()
+        self._session: Session | None = None
         self._worker: concurrent.futures.Executor | None = None
         self._training: subprocess.Popen[str] | None = None
         self._reader: threading.Thread | None = None
