@@ -20,7 +20,9 @@ def candidates() -> dict[str, Hyperparameters]:
     """The defaults, and random settings in which each number is up to four times smaller or larger."""
     names = _VARIED.split()
     factors = 4 ** np.random.default_rng(0).uniform(-1, 1, (_DRAWS, len(names)))
-    drawn = [{name: getattr(DEFAULTS, name) * f for name, f in zip(names, row, strict=True)} for row in factors.tolist()]
+    drawn = [
+        {name: getattr(DEFAULTS, name) * f for name, f in zip(names, row, strict=True)} for row in factors.tolist()
+    ]
     return {
         "defaults": DEFAULTS,
         **{f"draw {i}": dataclasses.replace(DEFAULTS, **each) for i, each in enumerate(drawn)},
