@@ -14,6 +14,7 @@ class Hyperparameters:
         prior_weight: of a reading's class prior, against the camera's own class shares.
         dominant_share: of the class that a reading supposes to dominate.
         dominant_odds: that some class dominates, before the target is seen.
+        single_odds: that a camera shows one class alone; and, if it does, that an image is of another after all.
         evidence_weight: how many independent images a camera counts for when readings are compared.
         noise_floor: the least variance of a class score, as a share of the squared gain.
         neighbours: of each image in the graph.
@@ -35,6 +36,7 @@ class Hyperparameters:
     prior_weight: float = 1.0
     dominant_share: float = 0.8
     dominant_odds: float = 0.2
+    single_odds: float = 0.04
     evidence_weight: float = 25.0
     noise_floor: float = 0.04
     neighbours: int = 10
@@ -44,7 +46,7 @@ class Hyperparameters:
     smoothing: float = 0.6
     label_scale: float = 6.0
     label_error: float = 0.05
-    novelty_bar: float = 0.36
+    novelty_bar: float = 0.35
     novelty_width: float = 0.06
     least_resemblance: float = 0.16
     outlier_ratio: float = 3.0

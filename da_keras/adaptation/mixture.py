@@ -12,7 +12,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import entr, rel_entr, softmax
+from scipy.special import entr, expit, rel_entr, softmax
 
 from da_keras.adaptation.hyperparameters import Hyperparameters
 
@@ -30,13 +30,21 @@ class Camera:
     Attributes:
         scores: `[N, C]`, from the source's midpoint, in units of their spread.
         noise, offset_variance: the variances that the source expects of an image and of the offset, over all classes.
+        gains: how far out each class lies in the source, `[C]`.
         field: from centred class probabilities `[N, C]` to what the other images say of each.
     """
 
     scores: np.ndarray
     noise: float
     offset_variance: float
+    gains: np.ndarray
     field: Callable[[np.ndarray], np.ndarray]
+
+
+def _log_offset_prior(offset: np.ndarray, variance: float) -> float:
+    """Up to a constant. `variance` is that of one class score."""
+    surprise = offset @ offset / variance / _DEGREES_OF_FREEDOM
+    return float(-(max(1, len(offset) - 1) + _DEGREES_OF_FREEDOM) / 2 * np.log1p(surprise))
 
 
 class _Reading:
@@ -101,8 +109,7 @@ class _Reading:
         classes = self.shares @ np.log(self.prior) + entr(self.posterior).sum() / self.size
         field = self.gain**2 / self.floored_variance * np.vdot(self.posterior, self.messages) / self.size / 2
         prior = -self.hyper.prior_weight * rel_entr(self.expected, self.prior).sum()
-        surprise = self.lean @ self.lean / (self.offset_variance + self.mean_variance)
-        offset = -(self.dimensions + _DEGREES_OF_FREEDOM) / 2 * np.log1p(surprise / _DEGREES_OF_FREEDOM)
+        offset = _log_offset_prior(self.lean, self.offset_variance + self.mean_variance)
         return float(min(self.hyper.evidence_weight, self.size) * (scores + classes + field + prior) + offset)
 
 
@@ -121,6 +128,24 @@ def _readings(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> Ite
         yield (1 - hyper.dominant_share) * equal + hyper.dominant_share * dominant, hyper.dominant_odds / len(shares)
 
 
+def _single_class(camera: Camera, hyper: Hyperparameters) -> tuple[np.ndarray, float]:
+    """The posterior if the camera shows next to nothing but one class, and the chance that it does.
+
+    A mixture would split that class into its styles, so its likelihood cannot be the judge. The evidence is that the
+    mean score lies where one class would, and that the scores vary no more than within a class of the source.
+    """
+    classes, mean = camera.scores.shape[1], camera.scores.mean(axis=0)
+    dimensions, is_it = max(1, classes - 1), np.arange(classes) == mean.argmax()
+    direction = is_it - 1 / classes
+    gain = np.clip(mean.max() * classes / dimensions, 0, camera.gains[is_it].clip(0).item())
+    variance = camera.offset_variance / dimensions + 1e-9
+    place = _log_offset_prior(mean - gain * direction, variance) - _log_offset_prior(mean, variance)
+    spread = _DEGREES_OF_FREEDOM * np.log(np.clip(camera.noise, 1e-9, 1))
+    prior = np.where(is_it, 1, hyper.single_odds / dimensions)
+    logits = gain * dimensions * (camera.scores - mean + gain * direction) + np.log(prior)
+    return softmax(logits, axis=1), float(expit(np.log(hyper.single_odds / classes) + place + spread))
+
+
 def fit(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
     """The posterior `[N, C]`, averaged over the readings. `shares` are those of the source's classes."""
     total, posterior = -np.inf, np.zeros_like(camera.scores)
@@ -128,4 +153,5 @@ def fit(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> np.ndarra
         reading = _Reading(camera, expected, hyper)
         total = np.logaddexp(total, weight := np.log(odds) + reading.log_evidence())
         posterior += float(np.exp(weight - total)) * (reading.posterior - posterior)
-    return posterior
+    single, chance = _single_class(camera, hyper)
+    return posterior + chance * (single.astype(np.float32) - posterior)

@@ -37,9 +37,13 @@ def _fit_camera(
     def field(classes: np.ndarray) -> np.ndarray:
         return hyper.graph_weight * (links @ classes) + hyper.shift_weight * (smoother @ classes)
 
-    classes = mixture.fit(
-        mixture.Camera(scores, space.noise, space.offset_variances[camera], field), space.shares, hyper
+    gains = (
+        (group_means(space.source[:, :count], space.labels, count) - space.origin).diagonal()
+        * count
+        / max(1, count - 1)
     )
+    data = mixture.Camera(scores, space.noise, space.offset_variances[camera], gains, field)
+    classes = mixture.fit(data, space.shares, hyper)
     shares, smoothed = classes.mean(axis=0), points
     for _ in range(_SMOOTHING_STEPS):
         smoothed = (1 - hyper.smoothing) * points + hyper.smoothing * (links @ smoothed)

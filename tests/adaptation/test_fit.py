@@ -25,6 +25,15 @@ def test_uneven_classes_are_not_taken_for_an_offset(counts):
     assert accuracy(fit(seen), truth) >= 0.95
 
 
+def test_one_class_in_several_styles_is_not_split_and_a_stray_image_is_still_found():
+    world = World(classes=7)
+    styles = [world.draw([0, 0, 60], 0.3 * (world.means[a] - world.means[b])) for a, b in ((0, 1), (1, 0))]
+    target, truth = map(np.concatenate, zip(*styles, world.draw([1]), strict=True))
+    answers = fit(observations(*world.draw(40), target, 7)).probabilities.argmax(axis=1)
+    assert np.mean(answers == truth) > 0.95
+    assert answers[-1] == 0
+
+
 def test_an_offset_and_a_dominant_class_are_told_apart():
     world = World()
     seen, truth = world.observe(target=[15, 15, 150, 15], offset=world.offset(toward=0))
