@@ -10,6 +10,7 @@ from da_keras.terms import Batch, Term, ramp
 from da_keras.training.tower import Tower
 
 _HIDDEN = 256
+_LENGTH = 4.0
 _RATE = 0.3
 _DECAY = 0.02
 
@@ -24,7 +25,9 @@ class DomainConfusion(Term):
 
     def build_for(self, shapes: dict[str, tuple[int | None, ...]]) -> None:
         hidden = [layers.Dense(_HIDDEN, activation="relu") for _ in range(2)]
-        self.discriminator = keras.Sequential([keras.Input(shapes["fc7"][1:]), *hidden, layers.Dense(1)])
+        # It sees directions alone. Else the features fool it by growing, until both diverge.
+        bounded = [layers.UnitNormalization(), layers.Rescaling(_LENGTH)]
+        self.discriminator = keras.Sequential([keras.Input(shapes["fc7"][1:]), *bounded, *hidden, layers.Dense(1)])
 
     def factor(self, step: Tensor | None) -> Tensor:
         return self.weight
