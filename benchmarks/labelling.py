@@ -1,6 +1,6 @@
 """Times the live page in Chromium: from the command to the first image, and from a key to the next image.
 
-python -m benchmarks.labelling /tmp/labelling [--images=20000] [--classes=31] [--answers=60]
+python -m benchmarks.labelling <folder> [--images=20000] [--classes=31] [--answers=60]
 
 The run is made once in that folder, from drawn pictures and a tiny backbone. Its posterior is then replaced by one on
 wide Gaussian features, which is as large as a real backbone's.

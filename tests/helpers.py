@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.server
+import re
 import subprocess
 import sys
 import threading
@@ -139,3 +140,8 @@ def fill_in(table, to, count=None, label=lambda path: Path(path).parent.name):
 
 def snapshot(folder):
     return {path.relative_to(folder).as_posix(): files.sha256(path) for path in folder.rglob("*") if path.is_file()}
+
+
+def messages(screen):
+    """Its lines, without the clocks that a slow machine shows."""
+    return [line for line in screen.splitlines() if line and not re.search(r"\[\d\d:\d\d\]$", line)]

@@ -46,7 +46,7 @@ def test_every_flagfile_parses(file):
     result = helpers.command(
         command, f"--flagfile={file}", "--data_dir=absent", *["--run_dir=x"] * (command == "train")
     )
-    assert result.stderr == "Error: --data_dir: absent does not exist.\n"
+    assert helpers.messages(result.stderr) == ["Error: --data_dir: absent does not exist."]
 
 
 def test_the_papers_setting_runs(data, tmp_path):

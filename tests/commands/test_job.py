@@ -53,7 +53,8 @@ def test_a_mistake_is_one_line(domains, tmp_path, flag, message):
         "train", *helpers.flags(source=domains[0], target=domains[1], run_dir=tmp_path / "run"), flag
     )
     assert result.returncode == 1
-    assert message in result.stderr and result.stderr.count("\n") == 1
+    (line,) = helpers.messages(result.stderr)
+    assert message in line
     assert not (tmp_path / "run").exists()
 
 
