@@ -29,7 +29,9 @@ _PER_RUN = (
 
 
 def define_flags() -> None:
-    flags.DEFINE_string("dataset", "office31", "field, specialist, office31, office_home or office_caltech10.")
+    flags.DEFINE_string(
+        "dataset", "office31", "field, specialist, sign_letters, office31, office_home or office_caltech10."
+    )
     flags.DEFINE_list("tasks", [], "Tasks such as A-W. Default: all.")
     flags.DEFINE_list("methods", ["source_only", "mde", "auto"], "Values of train's --method, and names for --classes.")
     flags.DEFINE_list("seeds", ["0", "1", "2"], "One run for each.")

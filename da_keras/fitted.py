@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from da_keras.adaptation import Decision, Observations, Posterior
+from da_keras.adaptation import Decision, Earlier, Observations, Posterior
+from da_keras.adaptation.geometry import sample_by_class
+from da_keras.adaptation.model import draw_rows
+from da_keras.data.classes import Classes
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from da_keras.data.sampling import sample
 
@@ -16,40 +19,60 @@ if TYPE_CHECKING:
 # By stage and then by loss term, the value at each step.
 Histories = dict[str, dict[str, np.ndarray]]
 
+# These bound what a chain of updates carries along. Labels are all kept.
 _MOST_REJECTED = 200
+_MOST_EARLIER = 3000
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """What a run knows of its classes, for an update to take as its source.
+    """All that a run was fitted to, for an update to be fitted to again.
 
     Attributes:
-        features: `[N, sum(widths)]`, from the run's trunk. A run from class names alone has no rows.
+        features: the source's, `[N, sum(widths)]`, from the run's trunk. A run from class names alone has no rows.
         labels: class indices, or `NO_CLASS` for an example of none of them.
-        domains: the collection or camera that each row is from.
+        domains: the collection that each row is from.
+        classes: how many the source and the names have. Labels may have added others after those.
+        earlier: the run's target and those of the runs that it updates.
         names: the class names' embeddings, if the run had them.
+        nuisances: as in `Observations`.
     """
 
     features: np.ndarray
     labels: np.ndarray
     domains: np.ndarray
+    classes: int
+    earlier: Earlier
     names: np.ndarray | None = None
+    nuisances: np.ndarray | None = None
 
     @classmethod
-    def of(cls, seen: Observations, given: np.ndarray, rejected: np.ndarray, seed: int = 0) -> "Examples":
-        """The source, the target rows that were `given` a label, and some that the classifier `rejected` as unknown.
+    def of(
+        cls, seen: Observations, given: np.ndarray, asked: np.ndarray, rejected: np.ndarray, seed: int = 0
+    ) -> "Examples":
+        """The target joins the earlier ones, with the labels that it was `given`.
 
-        The classes that it gave the other rows are guesses, and are left out.
+        The rows that were labelled unknown, and some that the classifier `rejected`, become examples of no class.
         """
-        labels, rejected = given.copy(), np.flatnonzero(rejected & (given == NO_LABEL))
-        labels[rejected[sample(len(rejected), _MOST_REJECTED, seed)]] = NO_CLASS
-        rows = np.flatnonzero(labels != NO_LABEL)
-        cameras = seen.target_domains[rows] + seen.source_domains.max(initial=-1) + 1
+        guessed = np.flatnonzero(rejected & (given == NO_LABEL))
+        strangers = np.union1d(np.flatnonzero(given == NO_CLASS), guessed[sample(len(guessed), _MOST_REJECTED, seed)])
+        drawn = draw_rows(seen.scenes, seen.target_domains, seed)
+        rows = np.union1d(drawn[~rejected[drawn] & (given[drawn] == NO_LABEL)], np.flatnonzero(given >= 0))
+
+        before = seen.earlier or Earlier.none(sum(seen.widths))
+        cameras = np.append(before.cameras, before.cameras.max(initial=-1) + 1 + seen.target_domains[rows])
+        labels, asked = np.append(before.labels, given[rows]), np.append(before.asked, asked[rows])
+        spare = np.flatnonzero(labels == NO_LABEL)
+        kept = np.union1d(spare[sample_by_class(cameras[spare], _MOST_EARLIER, seed)], np.flatnonzero(labels >= 0))
+        features = np.concatenate([before.features, seen.target[rows]])[kept]
         return cls(
-            np.concatenate([seen.source, seen.target[rows]]),
-            np.append(seen.labels, labels[rows]).astype(np.int32),
-            np.unique(np.append(seen.source_domains, cameras), return_inverse=True)[1],
-            seen.names,
+            features=np.concatenate([seen.source, seen.target[strangers]]),
+            labels=np.append(seen.labels, np.full(len(strangers), NO_CLASS)).astype(np.int32),
+            domains=np.append(seen.source_domains, np.zeros(len(strangers), int)),
+            classes=seen.classes,
+            earlier=Earlier(features, np.unique(cameras[kept], return_inverse=True)[1], labels[kept], asked[kept]),
+            names=seen.names,
+            nuisances=seen.nuisances,
         )
 
 
@@ -58,12 +81,12 @@ class Parent:
     """The finished run that an update starts from. The update's backbone must give the same features as its trunk.
 
     Attributes:
-        classes: how many it has.
+        classes: its classifier's, with those that labels added.
         predict: its classifier after the trunk: from features to probabilities, `unknown` included.
     """
 
     examples: Examples
-    classes: int
+    classes: Classes
     predict: Callable[[np.ndarray], np.ndarray]
 
 
@@ -73,7 +96,7 @@ class Base:
 
     Attributes:
         seen: both domains through the tower's trunk.
-        posterior: fitted to `seen`.
+        posterior: fitted to `seen`. It has the tower's logits, and the labels of any earlier targets.
         baseline, baseline_name: the probabilities of the model that the run is compared with, and what that is.
             They have a last column for `unknown` only if that model is a parent which has one.
     """
@@ -91,7 +114,7 @@ class Outcome:
     """All that is known about the target after fitting, as plain values. Its rows are those of `Problem.target`.
 
     Attributes:
-        seen, baseline_name: as in `Base`.
+        seen, baseline_name: as in `Base`, but with the scenes that labels have split.
         posterior: conditioned on the labels that teach.
         probabilities: the classifier's.
         unknown: their column for that answer, if it can be given. See `data.unknown`.
@@ -118,7 +141,7 @@ class Outcome:
 
     def examples(self, seed: int = 0) -> Examples:
         rejected = (self.probabilities.argmax(axis=1) == self.unknown) & (self.unknown == self.posterior.classes)
-        return Examples.of(self.seen, self.posterior.given, rejected, seed)
+        return Examples.of(self.seen, self.posterior.given, self.posterior.asked, rejected, seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,3 +152,7 @@ class Fitted:
     decision: Decision
     outcome: Outcome
     base: Base
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The classifier's probabilities, from its trunk's features."""
+        return self.tower.probabilities(self.decision, features)

@@ -1,7 +1,7 @@
 """From a problem to a classifier's parts. `train`, the estimator and the benchmarks all call `fit`.
 
 Problem -> features -> Posterior -> the method's tower            `adapt`, once
-                       + labels  -> a new head -> Decision        each round
+                       + labels  -> its correction -> Decision    each round
 """
 
 import dataclasses
@@ -11,16 +11,17 @@ import numpy as np
 from scipy.special import softmax
 
 from da_keras import adaptation
-from da_keras.adaptation import Observations, Posterior
+from da_keras.adaptation import Decision, Observations, Posterior
 from da_keras.backbones.seeding import seeded
+from da_keras.data import fixed_views
 from da_keras.data.batches import Inputs
 from da_keras.data.problem import NO_LABEL, Problem
 from da_keras.data.unknown import unknown_column
 from da_keras.features.reader import FeatureReader
 from da_keras.fitted import Base, Fitted, Outcome, Parent
-from da_keras.methods import Method, auto
+from da_keras.methods import Method
 from da_keras.methods.task import Task
-from da_keras.training import close_calls, heads
+from da_keras.training import close_calls, heads, predictor_head
 from da_keras.training.arrays import Arrays
 from da_keras.training.learner import Learner
 from da_keras.training.recipe import Recipe
@@ -29,6 +30,8 @@ from da_keras.training.trainer import Trainer
 
 # A class without a source is trained on this share of the target images that are believed to show it.
 _SUREST = 0.25
+# The probability from which an answer is sure enough to split a scene.
+_SURE = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Setup:
     reader: FeatureReader
     trainer: Trainer
     open_set: bool = True
+
+    @property
+    def ships_predictor(self) -> bool:
+        """Whether the head is the posterior's own function, and not one that was trained."""
+        return self.method.uses_posterior and not self.recipe.finetune
 
     def arrays(self, problem: Problem, parent: Parent | None = None) -> Arrays:
         return Arrays(problem, self.reader, self.trainer.devices, parent, self.recipe.seed)
@@ -75,19 +83,33 @@ def prepare(arrays: Arrays, setup: Setup) -> tuple[Task, Observations]:
     lacking, borrowed, known = np.setdiff1d(np.arange(seen.classes), labels), np.zeros(0, int), None
     if setup.method.uses_posterior or setup.open_set or len(lacking):
         posterior = setup.infer(seen)
-        inside = posterior.probabilities.argmax(axis=1) < seen.classes
+        inside = posterior.log_odds < 0
         known = np.flatnonzero(inside | ~inside.any())
         if len(lacking):
             borrowed, guesses = _pseudo_source(posterior, lacking)
             source, labels = np.concatenate([source, target[borrowed]]), np.append(labels, guesses)
     learner = setup.learner(None if baseline else heads.Moments.of(source, recipe.seed))
     inputs = Inputs(source, labels, target, known)
-    task = Task(inputs, learner.frozen(inputs), seen.classes, posterior=posterior, layers=seen.target)
+    task = Task(inputs, learner.frozen(inputs), seen.classes, posterior=posterior)
     if recipe.finetune:
         pixels = arrays.pixels
         inputs = Inputs(pixels.get("source", pixels["target"][borrowed]), labels, pixels["target"], known)
         task = Task(inputs, learner, seen.classes, None if baseline else task, posterior, start=baseline)
     return task, seen
+
+
+def _base(
+    tower: Tower, seen: Observations, posterior: Posterior, setup: Setup, baseline: np.ndarray, name: str
+) -> Base:
+    """Makes the posterior follow the tower, and splits the scenes in which that is sure of two answers."""
+    tower = tower.on_layers(sum(seen.widths))
+    if not setup.ships_predictor:
+        parts = [seen.target, *([seen.earlier.features] if seen.earlier else [])]
+        posterior = posterior.following(np.concatenate([tower.outputs(part) for part in parts if len(part)]))
+    probabilities = posterior.probabilities
+    sure = np.where(probabilities.max(axis=1) > _SURE, probabilities.argmax(axis=1), NO_LABEL)
+    seen = seen.with_scenes(fixed_views.split(seen.scenes, sure))
+    return Base(tower, seen, posterior, baseline, name, dict(setup.trainer.histories))
 
 
 def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
@@ -98,7 +120,7 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
         names = None if (seen.labels >= 0).any() else seen.names
         zero_shot = None if names is None else Tower(heads.zero_shot(names), adapted=False)
         if parent:
-            baseline, name = parent.predict(seen.target), "the deployed model"
+            baseline, name = arrays.deployed(seen.target), "the deployed model"
         elif zero_shot:
             baseline, name = softmax(zero_shot.outputs(seen.target), axis=1), "the class names alone"
         else:
@@ -108,22 +130,33 @@ def adapt(problem: Problem, setup: Setup, parent: Parent | None = None) -> Base:
         if zero_shot and not tower.adapted:
             tower = zero_shot
         if tower.trunk and tower is not task.start:
-            seen, posterior = arrays.observe(tower, seen.scenes), None
-        tower = tower.on_layers(sum(seen.widths))
-        return Base(tower, seen, posterior or setup.infer(seen), baseline, name, dict(setup.trainer.histories))
+            seen, posterior = arrays.observe(tower, seen), None
+        return _base(tower, seen, posterior or setup.infer(seen), setup, baseline, name)
 
 
 def recall(
     problem: Problem, setup: Setup, tower: Tower, baseline: np.ndarray, name: str, parent: Parent | None = None
 ) -> Base:
-    """The base of a tower that was stored without its features. Nothing is trained."""
+    """The base of a tower that was stored without a posterior. Nothing is trained."""
     seen = setup.arrays(problem, parent).observe(tower)
-    return Base(tower.on_layers(sum(seen.widths)), seen, setup.infer(seen), baseline, name, {})
+    posterior = setup.infer(seen)
+    if setup.ships_predictor:
+        tower = Tower(predictor_head.unlabelled(posterior.predictor))
+    return _base(tower, seen, posterior, setup, baseline, name)
 
 
 def _widened(probabilities: np.ndarray, classes: int, count: int) -> np.ndarray:
     """With zeros for the classes that labels have added, before any column for `unknown`."""
     return np.insert(probabilities, [classes] * (count - classes), 0, axis=1)
+
+
+def _decide(
+    posterior: Posterior, unknown: int | None, measured: tuple[float, float] | None = None
+) -> tuple[Decision, np.ndarray]:
+    """The rule, and the probabilities that it gives the target."""
+    some = posterior.logits[posterior.open_rows]
+    decision = adaptation.decide(some, posterior.confidence, unknown, posterior.boundary, measured)
+    return decision, decision.combine(posterior.logits, posterior.log_odds)
 
 
 def fit(
@@ -133,51 +166,47 @@ def fit(
     base: Base | None = None,
     measure: Callable[[np.ndarray], tuple[float, float] | None] | None = None,
 ) -> Fitted:
-    """Adapts to the problem's target, and learns from the labels in `problem.target.labels`, whatever the method.
+    """Adapts to the problem's target, and corrects the method's head by the labels in `problem.target.labels`.
 
     Args:
-        parent: the run that a problem without sources starts from. Without one it starts from its class names.
-        base: of an earlier call with the same images and setup. Only a head is then trained, and only for labels.
+        parent: the run that this one updates. A problem with neither that nor sources starts from its class names.
+        base: of an earlier call with the same images and setup. Nothing is then trained.
         measure: given the answers for the target, how many of them a random check finds right, and of how many.
             That corrects the confidence, and changes no answer.
     """
     base = base or adapt(problem, setup, parent)
-    tower, seen, posterior, histories, seed = base.tower, base.seen, base.posterior, base.histories, setup.recipe.seed
     given, names, before = problem.target.labels, problem.classes.names, None
+    tower, posterior, known = base.tower, base.posterior, base.posterior.classes
     unknown = unknown_column(names) if setup.open_set else None
-    logits = tower.outputs(seen.target)
-    if (given != NO_LABEL).any() or len(names) > seen.classes:
-        own = unknown_column(names[: seen.classes]) if setup.open_set else None
-        before = adaptation.decide(posterior, seen, logits, own, seed=seed).probabilities(seen.target, logits)
-        before, posterior = _widened(before, seen.classes, len(names)), posterior.condition(given, len(names))
-        # The labels differ from round to round, so this stage must not resume from a checkpoint.
-        learner = dataclasses.replace(setup.learner(), trainer=Trainer(setup.trainer.devices))
-        with seeded(seed):
-            tower = Tower(auto.fit_head(learner, "labels", posterior, seen.target), tower.trunk)
-        logits, histories = tower.outputs(seen.target), {**histories, **learner.trainer.histories}
-    decision = adaptation.decide(posterior, seen, logits, unknown, seed=seed)
-    probabilities = decision.probabilities(seen.target, logits)
+    if (given != NO_LABEL).any() or len(names) > known:
+        before = _decide(posterior, unknown_column(names[:known]) if setup.open_set else None)[1]
+        before, posterior = (
+            _widened(before, known, len(names)),
+            posterior.condition(given, problem.target.asked, len(names)),
+        )
+    if posterior.correction:
+        tower = Tower(predictor_head.corrected(tower.head, posterior), tower.trunk)
+
+    decision, probabilities = _decide(posterior, unknown)
     if measure and (measured := measure(probabilities.argmax(axis=1))):
-        decision = adaptation.decide(posterior, seen, logits, unknown, measured, seed)
-        probabilities = decision.probabilities(seen.target, logits)
-    baseline = _widened(base.baseline, seen.classes, len(names))
+        decision, probabilities = _decide(posterior, unknown, measured)
     if setup.reader.is_rounded and not tower.trunk:
         probabilities = close_calls.settle(
             probabilities,
-            lambda exact: decision.probabilities(exact, tower.outputs(exact)),
+            lambda exact: tower.probabilities(decision, exact),
             lambda rows: setup.reader.exact_rows([problem.target.images[row] for row in rows]),
         )
         setup.reader.release()
     outcome = Outcome(
-        seen=seen,
+        seen=base.seen.with_scenes(fixed_views.split(base.seen.scenes, given)),
         posterior=posterior,
         probabilities=probabilities,
         unknown=unknown,
-        baseline=baseline,
+        baseline=_widened(base.baseline, known, len(names)),
         baseline_name=base.baseline_name,
         adapted=tower.adapted,
         temperature=decision.temperature,
-        histories=histories,
+        histories=base.histories,
         before_labels=before,
     )
     return Fitted(tower, decision, outcome, base)

@@ -17,6 +17,8 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.extmath import randomized_svd
 
 from da_keras import adaptation
+from da_keras.adaptation import boundary
+from da_keras.adaptation.model import draw_rows
 from da_keras.backbones.backbone import Backbone
 from da_keras.backbones.copying import all_layers
 from da_keras.backbones.seeding import seeded
@@ -187,10 +189,15 @@ def distil(backbone: Backbone, problem: Problem, teacher: Outcome, seed: int = 0
         target=features,
         widths=backbone.widths,
         names=None,
+        earlier=None,
         blanks=tower.features(pixels(probes.blanks(), "blank frames"), "blank frames", backbone.cache),
     )
     logits = tower.outputs(features)
-    decision = adaptation.decide(teacher.posterior, seen, logits, teacher.unknown, seed=seed)
+    posterior, rejected = teacher.posterior, teacher.posterior.log_odds > 0
+    drawn = draw_rows(seen.scenes, seen.target_domains, seed)
+    border = boundary.draw(seen, drawn[~rejected[drawn]], np.flatnonzero(rejected), posterior.hyper.outlier_ratio, seed)
+    border = border.obeying(features[labelled := posterior.given != NO_LABEL], ~rejected[labelled])
+    decision = adaptation.decide(logits[posterior.open_rows], posterior.confidence, teacher.unknown, border)
     probabilities = decision.probabilities(features, logits)
     same = probabilities[held_out].argmax(axis=1) == teacher.probabilities[held_out].argmax(axis=1)
     return Student(tower, decision, probabilities, 100 * float(same.mean()) if len(same) else None, len(same))

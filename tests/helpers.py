@@ -102,9 +102,7 @@ def task_on(xs, ys, xt, **settings):
     posterior = adaptation.fit(
         adaptation.Observations(xs, ys, xt, xs.shape[1:], classes, *zeros, np.arange(len(xt))), open_set=False
     )
-    return Task(
-        Inputs(xs, ys, xt), learner_on(xs, classes=classes, **settings), classes, posterior=posterior, layers=xt
-    )
+    return Task(Inputs(xs, ys, xt), learner_on(xs, classes=classes, **settings), classes, posterior=posterior)
 
 
 @contextlib.contextmanager

@@ -54,12 +54,8 @@ def features(x):
     return setup_of(problem_of()).reader.rows(domain(x).images, "test")
 
 
-def predictor(fitted):
-    return lambda rows: fitted.decision.probabilities(rows, fitted.tower.outputs(rows))
-
-
-def parent_of(fitted):
-    return Parent(fitted.outcome.examples(), fitted.outcome.posterior.classes, predictor(fitted))
+def parent_of(fitted, classes=CLASSES):
+    return Parent(fitted.outcome.examples(), classes, fitted.predict)
 
 
 def accuracy(probabilities, truth):
@@ -76,14 +72,14 @@ def test_the_head_gives_the_posterior_and_holds_on_new_images(fitted):
     posterior = outcome.posterior.probabilities
     assert accuracy(outcome.probabilities, posterior.argmax(axis=1)) > 0.98
     assert np.abs(outcome.probabilities - posterior).max(axis=1).mean() < 0.05
-    assert accuracy(predictor(fitted)(features(XT[NEW])), YT[NEW]) > accuracy(posterior, YT[SEEN]) - 0.05 > 0.85
+    assert accuracy(fitted.predict(features(XT[NEW])), YT[NEW]) > accuracy(posterior, YT[SEEN]) - 0.05 > 0.85
 
 
 def test_labels_overrule_the_source_and_leave_the_base_as_it_is(fitted):
     swapped = np.array([1, 0, 2, 3])[YT]
     taught = fit(problem_of(np.where(np.arange(160) < 60, swapped[SEEN], NO_LABEL)), base=fitted.base)
     assert accuracy(taught.outcome.probabilities[:60], swapped[:60]) > 0.98
-    assert accuracy(predictor(taught)(features(XT[NEW])), swapped[NEW]) > 0.8
+    assert accuracy(taught.predict(features(XT[NEW])), swapped[NEW]) > 0.8
     assert taught.base is fitted.base
     np.testing.assert_array_equal(taught.outcome.before_labels, fitted.outcome.probabilities)
 
@@ -99,7 +95,8 @@ def test_an_update_keeps_its_parents_labels_and_unknown_examples_and_can_add_a_c
     odd, extra = (centre + np.random.default_rng(0).normal(0, 0.6, (30, 48)) for centre in 3 * XS[:2, ::-1])
     given = np.concatenate([YT[:10], np.full(150, NO_LABEL), np.full(10, NO_CLASS)])
     parent = parent_of(fit(problem_of(given, target=np.concatenate([XT[SEEN], odd[:10]]))))
-    assert sorted(parent.examples.labels[parent.examples.labels >= 0]) == sorted([*YS, *YT[:10]])
+    assert list(parent.examples.labels[parent.examples.labels >= 0]) == list(YS)
+    assert list(parent.examples.earlier.labels[parent.examples.earlier.labels >= 0]) == list(YT[:10])
     given = np.concatenate([np.full(100, NO_LABEL), np.full(5, 4), np.full(25, NO_LABEL)])
     target, more = np.concatenate([XT[NEW], odd[10:], extra]), Classes((*CLASSES.names, "e"))
     outcome = fit(problem_of(given, None, target, more), parent).outcome
@@ -161,9 +158,9 @@ def test_rounded_features_change_no_label(fitted):
     exact = fitted.base.seen.target
     exact = np.concatenate([exact, *((exact + np.roll(exact, i, axis=0)) / 2 for i in range(1, 6))])
     rounded = exact + np.random.default_rng(0).normal(0, 0.03 * exact.std(), exact.shape).astype("float32")
-    right, read = predictor(fitted)(exact).argmax(axis=1), []
-    assert np.sum(predictor(fitted)(rounded).argmax(axis=1) != right) >= 3
-    settled = close_calls.settle(predictor(fitted)(rounded), predictor(fitted), lambda r: read.extend(r) or exact[r])
+    right, read = fitted.predict(exact).argmax(axis=1), []
+    assert np.sum(fitted.predict(rounded).argmax(axis=1) != right) >= 3
+    settled = close_calls.settle(fitted.predict(rounded), fitted.predict, lambda r: read.extend(r) or exact[r])
     np.testing.assert_array_equal(settled.argmax(axis=1), right)
     assert len(read) < len(exact) / 3
 
@@ -171,7 +168,7 @@ def test_rounded_features_change_no_label(fitted):
 def test_the_pipeline_answers_from_exact_features_where_rounding_tips_a_label(fitted, monkeypatch):
     seen, right = fitted.base.seen, fitted.outcome.probabilities.argmax(axis=1)
     rounded = seen.target + np.random.default_rng(0).normal(0, seen.target.std(), seen.target.shape).astype("float32")
-    assert np.any(predictor(fitted)(rounded).argmax(axis=1) != right)
+    assert np.any(fitted.predict(rounded).argmax(axis=1) != right)
     monkeypatch.setattr(FeatureReader, "is_rounded", True)
     base = dataclasses.replace(fitted.base, seen=dataclasses.replace(seen, target=rounded))
     np.testing.assert_array_equal(fit(problem_of(), base=base, unknown="never").outcome.probabilities.argmax(1), right)

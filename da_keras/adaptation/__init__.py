@@ -2,9 +2,8 @@
 
 from da_keras.adaptation.acquisition import choose
 from da_keras.adaptation.decision import Decision, decide
-from da_keras.adaptation.embedding import Embedding
 from da_keras.adaptation.model import fit
-from da_keras.adaptation.observations import Observations
+from da_keras.adaptation.observations import Earlier, Observations
 from da_keras.adaptation.posterior import Posterior
 
-__all__ = ["Decision", "Embedding", "Observations", "Posterior", "choose", "decide", "fit"]
+__all__ = ["Decision", "Earlier", "Observations", "Posterior", "choose", "decide", "fit"]

@@ -5,14 +5,36 @@ import dataclasses
 import numpy as np
 from scipy.special import softmax
 
-from da_keras.adaptation.boundary import Boundary, draw
-from da_keras.adaptation.observations import Observations
-from da_keras.adaptation.posterior import Posterior
-from da_keras.data.problem import NO_LABEL
+from da_keras.adaptation.boundary import Boundary
 from da_keras.data.sampling import sample
 
+# Labels move the log-odds of `unknown` by at least this much for a shift of a half.
+LEAST_REACH = 4.0
 _ROWS = 2000
 _TEMPERATURES = np.geomspace(0.05, 100, 64)
+
+
+def shifted(log_odds: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The log-odds of `unknown` after labels. A `shift` of a half either way overturns even the surest answer."""
+    return log_odds + 2 * shift * np.maximum(np.abs(log_odds), LEAST_REACH)
+
+
+def with_unknown(logits: np.ndarray, log_odds: np.ndarray, column: int) -> np.ndarray:
+    """Probabilities, with `unknown` in this column, which may be one past the classes.
+
+    It is set against the best class, so that neither doubt between classes nor a temperature makes it win.
+    """
+    rival = logits.max(axis=1) + log_odds
+    logits = np.pad(logits, ((0, 0), (0, int(column == logits.shape[1]))), constant_values=-np.inf)
+    logits[:, column] = np.maximum(logits[:, column], rival)
+    return softmax(logits, axis=1)
+
+
+def temperature_for(logits: np.ndarray, confidence: float) -> float:
+    """The temperature at which these logits have this mean confidence."""
+    some = logits[sample(len(logits), _ROWS)]
+    confidences = np.array([softmax(some / each, axis=1).max(axis=1).mean() for each in _TEMPERATURES])
+    return float(np.interp(-confidence, -confidences, _TEMPERATURES))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,37 +50,32 @@ class Decision:
     temperature: float
     boundary: Boundary | None = None
 
-    def probabilities(self, features: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """`unknown` is set against the best class, so that neither doubt nor the temperature makes it win."""
+    def combine(self, logits: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+        """The probabilities, from the classes' logits `[N, C]` and the log-odds of `unknown` `[N]`."""
         scores = logits / self.temperature
-        if self.boundary and (column := self.unknown) is not None:
-            rival = scores.max(axis=1) + self.boundary.log_odds(features)
-            scores = np.pad(scores, ((0, 0), (0, int(column == scores.shape[1]))), constant_values=-np.inf)
-            scores[:, column] = np.maximum(scores[:, column], rival)
-        return softmax(scores, axis=1)
+        return softmax(scores, axis=1) if self.unknown is None else with_unknown(scores, log_odds, self.unknown)
+
+    def probabilities(self, features: np.ndarray, logits: np.ndarray, shift: np.ndarray | None = None) -> np.ndarray:
+        """From the trunk's features and the head's outputs. Only a head that labels have corrected gives a `shift`."""
+        log_odds = self.boundary.log_odds(features) if self.boundary else np.zeros(len(logits))
+        return self.combine(logits, log_odds if shift is None else shifted(log_odds, shift.ravel()))
 
 
 def decide(
-    posterior: Posterior,
-    seen: Observations,
     logits: np.ndarray,
-    unknown: int | None = None,
+    confidence: float,
+    unknown: int | None,
+    boundary: Boundary | None,
     measured: tuple[float, float] | None = None,
-    seed: int = 0,
 ) -> Decision:
-    """Draws the border to `unknown`, and sets the temperature that gives the mean confidence which answers deserve.
+    """Sets the temperature that gives the mean confidence which the answers deserve.
 
     Args:
-        seen, logits: from the final tower, which may be fine-tuned or a student: its trunk's features, and its head's
-            logits for the target.
-        unknown: that answer's column.
+        logits: of target images that have a class and no label.
+        confidence: a guess of the share of them that is right.
         measured: how many answers were right in a random check, and of how many. It changes no label.
     """
     right, count = measured or (0, 0)
     # The guess counts for two checked images, as the uniform prior of Laplace's rule does.
-    wanted = (right + 2 * posterior.confidence) / (count + 2)
-    rows = np.flatnonzero((posterior.given == NO_LABEL) & (posterior.probabilities.argmax(axis=1) < posterior.classes))
-    some = logits[rows[sample(len(rows), _ROWS, seed)]] if len(rows) else logits[:_ROWS]
-    confidences = np.array([softmax(some / each, axis=1).max(axis=1).mean() for each in _TEMPERATURES])
-    temperature = float(np.interp(-wanted, -confidences, _TEMPERATURES))
-    return Decision(unknown, temperature, None if unknown is None else draw(posterior, seen, seed))
+    temperature = temperature_for(logits, (right + 2 * confidence) / (count + 2))
+    return Decision(unknown, temperature, None if unknown is None else boundary)

@@ -1,11 +1,15 @@
 """What the source says of the classes: their means, a linear discriminant, and how well their names fit them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from da_keras.adaptation.geometry import unit
 from da_keras.adaptation.observations import Observations
+from da_keras.data.sampling import sample
 
-# It bounds the work.
+# These bound the work.
+_NULL_DIRECTIONS = 600
 _OFFSET_STEPS = 10
 
 
@@ -29,25 +33,37 @@ def pool(means: np.ndarray, sizes: np.ndarray, centre: np.ndarray, scale: np.nda
     return pooled, offsets
 
 
-def ridge(
-    residuals: np.ndarray, means: np.ndarray, probes: np.ndarray, shrinkage: float
-) -> tuple[np.ndarray, float, np.ndarray]:
-    """Ridge regression on equally weighted classes, solved in the dual.
+class Discriminant(NamedTuple):
+    """Linear class scores, and what the source says of their errors.
 
-    Returns its weights `[D, classes]`, its leave-one-out noise, and the mean square that each of the `probes` scores
-    under regressions on random targets.
+    Attributes:
+        weights: `[D, classes]`.
+        held_out: `[N, classes]`, each source image's scores about its class's, had it been left out.
+        null: `[D, K]`, directions that are found in the same way from random targets, and so hold no class. Together
+            they are as long as the weights.
     """
-    count = len(residuals)
-    rows = np.concatenate([residuals, means / len(means) ** 0.5], dtype=np.float32)
+
+    weights: np.ndarray
+    held_out: np.ndarray
+    null: np.ndarray
+
+
+def ridge(residuals: np.ndarray, means: np.ndarray, nuisances: np.ndarray, shrinkage: float) -> Discriminant:
+    """Ridge regression on equally weighted classes, solved in the dual. All rows are `[N, D]`.
+
+    `residuals` are the source's rows less their class's mean. `nuisances` are further changes that hold no class.
+    """
+    parts = [part / max(1, len(part)) ** 0.5 for part in (residuals, means, nuisances)]
+    rows, count = np.concatenate(parts, dtype=np.float32), len(residuals)
     precision = np.linalg.inv(rows @ rows.T + shrinkage * np.eye(len(rows))).astype(np.float32)
-    weights = rows.T @ precision[:, count:] / len(means) ** 0.5
     # A class of few examples gets short weights, which fit those and score new images low (Kang et al., 2020).
-    weights = unit(weights.T).T
+    weights = unit(precision[count : count + len(means)] @ rows).T
     weights -= weights.mean(axis=1, keepdims=True)
-    noise = np.square(residuals @ weights / (shrinkage * precision.diagonal()[:count, None])).sum()
+    held_out = residuals @ weights / (shrinkage * precision.diagonal()[:count, None])
     # The means' own rows would take uneven classes for an offset. They serve only if each class has one example.
-    squares = np.square(precision @ (rows @ probes.T))
-    return weights, float(noise), squares[: count if residuals.any() else None].sum(axis=0)
+    among = count if residuals.any() else count + len(means)
+    null = (precision[sample(among, _NULL_DIRECTIONS)] @ rows).T
+    return Discriminant(weights, held_out, null * np.linalg.norm(weights) / (np.linalg.norm(null) + 1e-9))
 
 
 def name_accuracy(seen: Observations) -> float:

@@ -19,6 +19,12 @@ from da_keras.data.sampling import sample
 _AXES = 256
 _ROWS = 1500
 _ROWS_FOR_AXES = 750
+# The pooled output counts this much more in the axes than in the scores. The inner layers group images by style.
+_POOLED_WEIGHT = 2.0
+# A target that varies less than this share of the source shows only noise and rounding.
+_LEAST_SPREAD = 0.01
+# The offset that is expected of the names' scores, against their spread.
+_NAMES_OFFSET = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,45 +41,56 @@ class Embedding:
 
 @dataclasses.dataclass(frozen=True)
 class Projection:
-    """Both domains in the embedding, and what the source says of the class scores.
+    """The embedding, and what the source says of its class scores. Its classes lie at about e_c - 1/C in those.
 
     Attributes:
-        source, labels: a sample of the source's rows, without the offsets between several sources.
+        source, labels: a sample of the source's rows in the embedding, without the offsets between several sources.
         shares: of the classes in the whole source.
         origin: the class scores of the point midway between the source's classes.
-        noise: the variance of a held-out source image's scores about its class's, summed over the classes.
-        offset_variances: for each camera, the variance that its offset from the source has along directions that are
-            like the discriminant's but fitted to no class, relative to that of its images.
+        noise: the variance of one score of a held-out source image about its class's.
+        offset_variances: for each camera, the variance of one score's offset. It is measured along directions that
+            are like the discriminant's, but hold no class.
+        worth: what the class scores count for. It is 1 if the source has every class.
         layer_weights: sum to 1.
     """
 
     embedding: Embedding
     source: np.ndarray
     labels: np.ndarray
-    target: np.ndarray
     shares: np.ndarray
     origin: np.ndarray
     noise: float
     offset_variances: np.ndarray
+    worth: float
     layer_weights: np.ndarray
 
 
-def _principal_axes(rows: np.ndarray) -> np.ndarray:
-    """`[D, d]`, each divided by the fourth root of its variance plus their mean: weak axes part similar classes."""
+def _principal_axes(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """`[D, d]`, from centred rows. The target's have a mean square of about 1 on them.
+
+    Each axis is divided by the fourth root of its variance plus their mean, since weak axes part similar classes.
+    """
+    sizes = [np.linalg.norm(rows) / max(1, len(rows)) ** 0.5 for rows in (source, target)]
+    # A fixed camera's images differ very little, and those differences are all that matters there.
+    size = max(sizes[1], _LEAST_SPREAD * sizes[0], 1e-6)
+    rows = np.concatenate([source / max(sizes[0], 1e-6), target / size])
     count = min(_AXES, *rows.shape)
     values, vectors = scipy.linalg.eigh(rows @ rows.T, subset_by_index=(len(rows) - count, len(rows) - 1))
     values = values.clip(1e-4 * values.max() + 1e-12)
-    return rows.T @ (vectors * values**-0.5 * (1 + values / values.mean()) ** -0.25)
+    whitening = (1 + values / values.mean()) ** -0.25
+    typical = np.sqrt(np.square(whitening) @ values / len(rows))
+    return rows.T @ (vectors * values**-0.5 * whitening) / (size * max(typical, 0.1))
 
 
-def project(seen: Observations, known: np.ndarray, hyper: Hyperparameters, seed: int) -> Projection:
-    """`known` are the target rows to learn from: one of each scene, and no outlier."""
-    classed, domains = seen.labels >= 0, seen.target_domains
+def project(
+    seen: Observations, target: np.ndarray, cameras: np.ndarray, hyper: Hyperparameters, seed: int
+) -> Projection:
+    """`target` are the features to learn from, without outliers or near copies. `cameras` has each row's, from 0."""
+    classed, dimensions = seen.labels >= 0, max(1, seen.classes - 1)
     rows = np.flatnonzero(classed)[sample_by_class(seen.labels[classed], _ROWS, seed)]
     source, labels = np.asarray(seen.source[rows], np.float32), seen.labels[rows]
-    cameras = group_means(seen.target, domains, domains.max() + 1, np.bincount(known, minlength=len(domains)))
-    some = known[sample(len(known), _ROWS_FOR_AXES, seed)]
-    centre, target = cameras[domains[some]].mean(axis=0), seen.target[some] - cameras[domains[some]]
+    camera_means, some = group_means(target, cameras, cameras.max() + 1), sample(len(target), _ROWS_FOR_AXES, seed)
+    centre, target = camera_means[cameras[some]].mean(axis=0), target[some] - camera_means[cameras[some]]
     centred = source - source.sum(axis=0) / max(1, len(source))
     # The names are read from the pooled output. As far as they label the source, the classes lie in that layer.
     named = discriminant.name_accuracy(seen) ** 2
@@ -87,40 +104,43 @@ def project(seen: Observations, known: np.ndarray, hyper: Hyperparameters, seed:
     means, offsets = discriminant.pool(own_means.reshape(*shape, -1), counts, centre, scale)
     sizes = counts.sum(axis=0)
     covered, middle = float(np.mean(sizes > 0)), means.sum(axis=0) / max(1, int(np.count_nonzero(sizes)))
-    residuals = (source - own_means[cells[rows]]) * scale / max(1, len(rows)) ** 0.5
-    source -= offsets[seen.source_domains[rows]]
-    between = (means - middle) * (sizes > 0)[:, None]
-    probes = np.concatenate([cameras - middle, target]) * scale
-    scores, noise, squares = discriminant.ridge(residuals, between * scale, probes, hyper.shrinkage)
-    scores = scale[:, None] * scores
+    residuals, between = source - own_means[cells[rows]], (means - middle) * (sizes > 0)[:, None]
+    nuisances = target[:0] if seen.nuisances is None else seen.nuisances
+    linear = discriminant.ridge(residuals * scale, between * scale, nuisances * scale, hyper.shrinkage)
 
-    def spread(kernel: np.ndarray) -> float:
+    def spread(weights: np.ndarray) -> float:
         """Of the target's scores. The source's classes count as one more image, for a target that has very few."""
-        total = np.square(target @ kernel).sum() + np.square(between @ kernel).sum() / seen.classes
+        total = np.square(target @ weights).sum() + np.square(between @ weights).sum() / seen.classes
         return float(total / (len(target) + 1)) ** 0.5 + 1e-9
 
-    scores, noise = covered * scores / spread(scores), covered * noise / spread(scores) ** 2
+    factor = covered / spread(scale[:, None] * linear.weights)
+    scores, held_out = factor * scale[:, None] * linear.weights, factor * linear.held_out
     if seen.names is not None:
         names = np.zeros_like(scores)
         names[: seen.widths[0]] = (seen.names - seen.names.mean(axis=0)).T
-        trust = hyper.name_weight * covered * named * lift**0.5 + 1 - covered
-        scores += trust * names / spread(names)
-    scores /= spread(scores)
-    offset_variances = squares[: len(cameras)] / (squares.mean() + 1e-9)
-    # A class mean of few examples is fitted in part to their own noise, which acts like a further offset.
-    optimism = np.einsum("cf,fc->c", between, scores) / sizes.clip(1)
-    offset_variances += seen.classes * optimism.var()
+        names *= (hyper.name_weight * covered * named * lift**0.5 + 1 - covered) / spread(names)
+        scores, held_out = scores + names, held_out + residuals @ names
+    # Where names stand in for the source, its gain is not known. The target's is then taken to be the usual one.
+    own_gains = np.einsum("cf,fc->c", between, scores)
+    gain = max(own_gains.sum() / dimensions + (1 - covered) * spread(scores) / hyper.gain, 1e-9)
+    scores /= gain
 
-    both = np.concatenate([centred[sample(len(centred), _ROWS_FOR_AXES, seed)], target]) * scale
-    embedding = Embedding(centre, np.hstack([scores, scale[:, None] * _principal_axes(both)], dtype=np.float32))
+    shifts = np.square(factor / gain * (camera_means - middle) * scale @ linear.null).sum(axis=1)
+    # A class mean of few examples is fitted in part to their own noise, which acts like a further offset.
+    optimism = seen.classes * np.var(own_gains / gain / sizes.clip(1))
+    unknown_offset = (1 - covered) * (_NAMES_OFFSET * spread(scores)) ** 2
+
+    pooled_first = scale * np.where(np.arange(len(scale)) < seen.widths[0], _POOLED_WEIGHT**0.5, 1).astype(np.float32)
+    axes = _principal_axes(centred[sample(len(centred), _ROWS_FOR_AXES, seed)] * pooled_first, target * pooled_first)
+    embedding = Embedding(centre, np.hstack([scores, pooled_first[:, None] * axes], dtype=np.float32))
     return Projection(
         embedding=embedding,
-        source=embedding(source),
+        source=embedding(source - offsets[seen.source_domains[rows]]),
         labels=labels,
-        target=embedding(seen.target),
         shares=covered * sizes / max(1, sizes.sum()) + (sizes == 0) / seen.classes,
         origin=(covered * middle - centre) @ scores,
-        noise=noise,
-        offset_variances=covered * offset_variances + 1 - covered,
+        noise=float(np.square(held_out / gain).sum()) / max(1, len(rows)) / dimensions,
+        offset_variances=(shifts + optimism + unknown_offset) / dimensions,
+        worth=covered + (1 - covered) * hyper.names_alone,
         layer_weights=layer_weights,
     )

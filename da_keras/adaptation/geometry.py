@@ -1,7 +1,12 @@
 """Small operations on rows of features."""
 
+import warnings
+
 import numpy as np
 import scipy.sparse
+from scipy.cluster.vq import kmeans2, vq
+
+from da_keras.data.sampling import sample
 
 _BLOCK = 1024
 
@@ -21,6 +26,20 @@ def group_means(x: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarr
     weights = weights / np.bincount(groups, weights, count).clip(1e-30)[groups]
     members = scipy.sparse.csr_array((weights.astype(np.float32), (groups, np.arange(len(x)))), (count, len(x)))
     return np.asarray(members @ x)
+
+
+def clusters(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each row's cluster by k-means, among at most `count` that are numbered from 0.
+
+    Their means go into the model. So no cluster is left with one row, which would put a user's image there.
+    """
+    count = min(count, len(points) // 2)
+    if count < 2:
+        return np.zeros(len(points), int)
+    with warnings.catch_warnings(action="ignore"):  # Of empty clusters, which are dropped.
+        centres, _ = kmeans2(points, points[sample(len(points), count, seed)], minit="matrix")
+    kept = np.bincount(vq(points, centres)[0], minlength=count) > 1
+    return np.unique(vq(points, centres[kept])[0], return_inverse=True)[1]
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -1,55 +1,56 @@
-"""Every tuned number of the default. `docs/auto.md` gives each its symbol, and `benchmarks.auto` varies them."""
+"""The default's tuned numbers. `docs/auto.md` gives each its symbol, and `benchmarks.histories.tuning` varies them."""
 
 import dataclasses
 
 
 @dataclasses.dataclass(frozen=True)
 class Hyperparameters:
-    """One set serves every data set.
+    """One set serves every data set."""
 
-    Attributes:
-        shrinkage: added to the source's covariance, whose trace is 1.
-        name_weight: of class names that label the source perfectly, against the source's own discriminant.
-        offset_weight: how many images' worth of evidence set a camera's offset against its prior.
-        prior_weight: of a reading's class prior, against the camera's own class shares.
-        dominant_share: of the class that a reading supposes to dominate.
-        dominant_odds: that some class dominates, before the target is seen.
-        single_odds: that a camera shows one class alone; and, if it does, that an image is of another after all.
-        evidence_weight: how many independent images a camera counts for when readings are compared.
-        noise_floor: the least variance of a class score, as a share of the squared gain.
-        neighbours: of each image in the graph.
-        graph_weight: of the neighbours' classes, against an image's own score.
-        shift_weight: likewise of the target's own discriminant.
-        shift_shrinkage: added to the target's covariance, whose trace is 1.
-        smoothing: the neighbours' share in the point by which labels reach an image.
-        label_scale: turns the scores that labels give into logits.
-        label_error: the share of labels that are slips.
-        novelty_bar: the cosine to its class's core under which an image is likelier of a new class.
-        novelty_width: the change of that cosine which changes the odds by a factor of e.
-        least_resemblance: of the target's classes to the source's, at which that bar has fallen to 0.
-        outlier_ratio: of squared distances, at which an image is a blank or lies far from the others.
-    """
+    # The class scores.
+    shrinkage: float = 0.0017  # Added to the source's covariance, whose trace is 1.
+    name_weight: float = 0.6  # Of class names that label the source perfectly, against its own discriminant.
+    names_alone: float = 0.4  # What scores from class names alone count for, against those from a source.
 
-    shrinkage: float = 0.0017
-    name_weight: float = 0.6
-    offset_weight: float = 120.0
-    prior_weight: float = 1.0
-    dominant_share: float = 0.8
-    dominant_odds: float = 0.2
-    single_odds: float = 0.04
-    evidence_weight: float = 25.0
-    noise_floor: float = 0.04
-    neighbours: int = 10
-    graph_weight: float = 0.2
-    shift_weight: float = 0.5
-    shift_shrinkage: float = 0.004
-    smoothing: float = 0.6
-    label_scale: float = 6.0
-    label_error: float = 0.05
-    novelty_bar: float = 0.35
-    novelty_width: float = 0.06
-    least_resemblance: float = 0.16
-    outlier_ratio: float = 3.0
+    # The mixture. A class score of the source has the gain 1.
+    most_images: float = 150.0  # Images are not independent, so a camera counts for at most this many.
+    gain: float = 0.3  # The mean of the prior on a camera's gain.
+    gain_deviation: float = 0.14
+    offset_scale: float = 0.85  # Of the offset's prior, against the offset along directions that hold no class.
+    noise_weight: float = 0.4  # Of the variance's prior, against the camera's own residual.
+    noise_share: float = 0.46  # That prior's mean, against the source's leave-one-out variance.
+    noise_floor: float = 0.011  # Added to the residual, as a share of the scores' total variance.
+    dominant_odds: float = 0.002  # That a camera shows mostly one class, before it is seen.
+    dominant_share: float = 0.7  # Of that class, besides its even share of the rest.
+    single_odds: float = 0.05  # That a camera shows one class alone.
+    stray_share: float = 0.01  # Of other classes in such a camera.
+
+    # The refinement.
+    score_weight: float = 28.0  # Turns class scores of unit size into logits.
+    field_weight: float = 14.0  # Likewise the votes of the camera's other images.
+    field_shrinkage: float = 0.001  # Added to the camera's covariance, whose trace is 1.
+    share_weight: float = 8.0  # Of the pull to the expected class shares, where the camera nearly has them.
+    share_tolerance: float = 0.16  # The divergence from those shares at which the pull is halved.
+
+    # The predictive function.
+    source_weight: float = 1.4  # Of class scores of unit size, where a class's images have 1 and the others 0.
+    correction_noise: float = 0.6  # Of the pseudo-labels that its correction is fitted to.
+
+    # Labels.
+    neighbours: int = 10  # Of each image in the graph.
+    smoothing: float = 0.6  # The neighbours' share in the point by which labels reach an image.
+    class_share: float = 0.25  # Of the mean of the image's class, which is added to that point.
+    fewest_judges: int = 8  # With fewer labels that were asked for, the model's own answers make up this number.
+    label_error: float = 0.05  # The share of labels that are slips.
+    cautious_odds: float = 2.3  # That labels correct only their surroundings, before they are seen.
+    picked_odds: float = 4.0  # Right answers that are assumed for each wrong one that a user picked.
+
+    # Unknown images.
+    outlier_ratio: float = 3.0  # Of squared distances, at which an image is a blank or lies far from the others.
+    vote_weight: float = 6.0  # Of the log of an image's votes, in its log-odds of being novel.
+    core_weight: float = 14.0  # Likewise of its cosine to the nearest class's core.
+    novelty_bias: float = 0.4  # Those log-odds with a fair share of the votes and a cosine of 0.
+    novel_share: float = 0.16  # A camera with a smaller share of novel images needs more evidence for each.
 
 
 DEFAULTS = Hyperparameters()

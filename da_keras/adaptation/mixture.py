@@ -1,157 +1,162 @@
-"""A camera's class scores as a Gaussian mixture, fitted by variational EM. `docs/auto.md` has the objective.
+"""A camera's class scores as a Gaussian mixture, fitted by EM (Dempster, Laird and Rubin, 1977).
 
-    scores | class c  ~  N(gain * (e_c - 1/C) + offset, variance * I),      class ~ prior,
+    scores | class c  ~  N(gain * (e_c - 1/C) + offset, variance * I),      class ~ shares
 
-and a Markov random field draws each image toward the classes of similar ones (Celeux, Forbes and Peyrard, 2003).
-
-Scores that lean to one class can come from an offset or from uneven classes. So the mixture is fitted under several
-readings of the class prior, and their posteriors are averaged by their evidence.
+Scores that lean to one class can come from an offset, or from a camera that shows mostly that class. So the mixture is
+fitted under several hypotheses about the shares, and each fit is weighted by its bound. `docs/auto.md` has the priors.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr, expit, rel_entr, softmax
+from scipy.special import logsumexp, rel_entr, softmax
 
 from da_keras.adaptation.hyperparameters import Hyperparameters
 
-# These bound the work.
-_STEPS = 10
-_DOMINANT_CANDIDATES = 3
-# The offset's prior is Student's t, since its scale is only roughly known. This is the fewest with a finite variance.
-_DEGREES_OF_FREEDOM = 3
+_MOST_STEPS = 50
+# EM has converged when a step raises the bound by less than this, in nats for each image.
+_TOLERANCE = 1e-3
+# A fit with a smaller weight is left out.
+_NEGLIGIBLE = 0.01
+# With a lower gain, the noise of a camera that shows one thing would pass for classes.
+_LEAST_GAIN = 0.1
+_TINY = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
 class Camera:
-    """The data of one mixture.
+    """The data of one mixture. Scores are in the source's units: its classes lie at about e_c - 1/C.
 
     Attributes:
-        scores: `[N, C]`, from the source's midpoint, in units of their spread.
-        noise, offset_variance: the variances that the source expects of an image and of the offset, over all classes.
-        gains: how far out each class lies in the source, `[C]`.
-        field: from centred class probabilities `[N, C]` to what the other images say of each.
+        scores: `[N, C]`, from the point midway between the source's classes.
+        noise: the variance of one score within a class of the source.
+        offset_variance: the variance that the source expects of one score's offset.
+        worth: what the scores count for, up to 1.
     """
 
     scores: np.ndarray
     noise: float
     offset_variance: float
-    gains: np.ndarray
-    field: Callable[[np.ndarray], np.ndarray]
+    worth: float = 1.0
 
 
-def _log_offset_prior(offset: np.ndarray, variance: float) -> float:
-    """Up to a constant. `variance` is that of one class score."""
-    surprise = offset @ offset / variance / _DEGREES_OF_FREEDOM
-    return float(-(max(1, len(offset) - 1) + _DEGREES_OF_FREEDOM) / 2 * np.log1p(surprise))
+class Mixture:
+    """The mixture with fixed class `shares` `[C]`.
 
+    Attributes:
+        gain, offset, variance: the most probable parameters, after `fit`.
+        responsibilities: each image's class probabilities `[N, C]`.
+        bounds: the log of the parameters' prior times the likelihood, up to a constant, after each step.
+        converged: whether it stopped because the bound no longer rose.
+    """
 
-class _Reading:
-    """The mixture under one Dirichlet prior on the class prior, which has the mean `expected`."""
+    def __init__(self, camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> None:
+        self.shares, self._hyper = shares, hyper
+        self._scores = camera.scores.astype(float)
+        self._mean, self._total_variance = self._scores.mean(axis=0), float(self._scores.var(axis=0).sum())
+        self._count = min(len(camera.scores), hyper.most_images)
+        # The scores of an image sum to 0.
+        self._dimensions = max(1, len(shares) - 1)
+        self._offset_variance = hyper.offset_scale**2 * camera.offset_variance + _TINY
+        # What the variance's prior and floor add to each score's squared error.
+        self._added_error = (
+            hyper.noise_weight * hyper.noise_share * camera.noise + hyper.noise_floor * self._total_variance + _TINY
+        )
+        self.gain = hyper.gain
+        self.offset = self._mean - self.gain * (shares - 1 / len(shares))
+        self.variance = self._total_variance / self._dimensions + self._added_error
+        self.responsibilities = np.tile(shares, (len(camera.scores), 1))
+        self.bounds: list[float] = []
+        self.converged = False
 
-    def __init__(self, camera: Camera, expected: np.ndarray, hyper: Hyperparameters) -> None:
-        self.camera, self.expected, self.hyper = camera, expected, hyper
-        self.size, self.classes = camera.scores.shape
-        self.mean = camera.scores.mean(axis=0)
-        self.centred = camera.scores - self.mean
-        self.dimensions = max(1, self.classes - 1)
-        self.offset_variance = camera.offset_variance / self.dimensions
-        self.prior = self.shares = expected
-        self.gain, self.variance = 1.0, 0.5 / self.dimensions
-        self.messages = np.zeros_like(camera.scores)
-        for _ in range(_STEPS):
-            self._e_step()
+    def fit(self) -> "Mixture":
+        self._e_step()
+        while not self.converged and len(self.bounds) <= _MOST_STEPS:
             self._m_step()
-
-    @property
-    def floored_variance(self) -> float:
-        return self.variance + self.hyper.noise_floor * self.gain**2
-
-    @property
-    def mean_variance(self) -> float:
-        """How well the mean score is known."""
-        return self.floored_variance / min(self.hyper.offset_weight, self.size)
-
-    @property
-    def lean(self) -> np.ndarray:
-        """The part of the mean score that the classes' shares do not explain."""
-        return self.mean - self.gain * (self.shares - 1 / self.classes)
-
-    @property
-    def stiffness(self) -> float:
-        """The share of the lean that is not taken for an offset."""
-        return self.mean_variance / (self.mean_variance + self.offset_variance)
+            self._e_step()
+            self.converged = self.bounds[-1] - self.bounds[-2] < _TOLERANCE * self._count
+        return self
 
     def _e_step(self) -> None:
-        offset = (1 - self.stiffness) * self.lean
-        bias = (self.variance * np.log(self.prior) / self.gain - offset).astype(np.float32)
-        logits = self.gain / self.floored_variance * (self.camera.scores + bias + self.gain * self.messages)
-        self.posterior = softmax(logits, axis=1)
-        self.shares = self.posterior.mean(axis=0)
-        # A class pulls with its expected weight, or one that has grown would go on growing.
-        pull = np.square((self.expected + self.prior) / (self.shares + self.prior)).astype(np.float32)
-        self.messages = pull * self.camera.field(self.posterior - self.shares)
+        """Sets the responsibilities, and notes the bound, which they make tight."""
+        hyper, classes = self._hyper, len(self.shares)
+        moved = self._scores - self.offset
+        logits = self.gain * moved / self.variance + np.log(self.shares)
+        self.responsibilities = softmax(logits, axis=1)
+
+        squares = np.square(moved).sum(axis=1).mean() + self.gain**2 * (1 - 1 / classes)
+        errors = (squares + self._dimensions * self._added_error) / self.variance
+        normaliser = self._dimensions * (1 + hyper.noise_weight) * np.log(self.variance)
+        per_image = logsumexp(logits, axis=1).mean() - (errors + normaliser) / 2
+        surprise = ((self.gain - hyper.gain) / hyper.gain_deviation) ** 2
+        surprise += self.offset @ self.offset / self._offset_variance
+        self.bounds.append(float(self._count * per_image - surprise / 2))
 
     def _m_step(self) -> None:
-        """The gain is drawn to 1, the variance to the source's, and the class prior to the expected one."""
-        weight, uneven, stiffness = self.hyper.prior_weight, self.shares - 1 / self.classes, self.stiffness
-        self.prior = (self.shares + weight * self.expected) / (1 + weight)
-        covariance, spread = np.vdot(self.posterior, self.centred) / self.size, 1 - self.shares @ self.shares
-        gain = (1 + covariance + stiffness * uneven @ self.mean) / (1 + spread + stiffness * uneven @ uneven)
-        self.gain = max(float(gain), 1e-3)
-        self.residual = max(float(1 - 2 * self.gain * covariance + self.gain**2 * spread), 1e-6) / self.dimensions
-        self.variance = (self.residual + weight * self.camera.noise / self.dimensions) / (1 + weight)
+        """Maximises the bound in the gain and the offset together, and then in the variance."""
+        hyper, shares = self._hyper, self.responsibilities.mean(axis=0)
+        uneven, impurity = shares - 1 / len(shares), 1 - shares @ shares
+        covariance = np.vdot(self.responsibilities, self._scores - self._mean) / len(self._scores)
+        mean_variance = self.variance / self._count
+        # How much of the mean score's residual is left uncorrected. It is near 1 when the domains are close.
+        left = mean_variance / (mean_variance + self._offset_variance)
+        prior_weight = mean_variance / hyper.gain_deviation**2
 
-    def log_evidence(self) -> float:
-        """The objective, up to a constant that all readings share."""
-        scores = -self.dimensions / 2 * (np.log(self.variance) + self.residual / self.variance)
-        classes = self.shares @ np.log(self.prior) + entr(self.posterior).sum() / self.size
-        field = self.gain**2 / self.floored_variance * np.vdot(self.posterior, self.messages) / self.size / 2
-        prior = -self.hyper.prior_weight * rel_entr(self.expected, self.prior).sum()
-        offset = _log_offset_prior(self.lean, self.offset_variance + self.mean_variance)
-        return float(min(self.hyper.evidence_weight, self.size) * (scores + classes + field + prior) + offset)
+        gain = covariance + left * uneven @ self._mean + prior_weight * hyper.gain
+        self.gain = max(float(gain / (impurity + left * uneven @ uneven + prior_weight)), _LEAST_GAIN)
+        residual = self._mean - self.gain * uneven
+        self.offset = (1 - left) * residual
+        squares = self._total_variance - 2 * self.gain * covariance + self.gain**2 * impurity
+        squares += left**2 * residual @ residual
+        self.variance = (max(squares, 0) / self._dimensions + self._added_error) / (1 + hyper.noise_weight)
 
 
-def _readings(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> Iterator[tuple[np.ndarray, float]]:
-    """Expected class priors, each with its odds: the source's, equal shares, and one class dominant.
+class Fit(NamedTuple):
+    """One hypothesis about the class shares, with its probability and what it makes of the scores."""
 
-    The further the source's shares are from equal, the likelier it is that they only tell how it was collected.
+    weight: float
+    shares: np.ndarray
+    gain: float
+    offset: np.ndarray
+    is_single: bool = False
+
+
+def _usual_shares(shares: np.ndarray) -> list[tuple[np.ndarray, float]]:
+    """The source's class shares and even ones, each with its prior probability.
+
+    The further the source's shares are from even, the likelier it is that they only tell how it was collected.
     """
-    equal = np.full(len(shares), 1 / len(shares))
-    same = float(np.exp(-rel_entr(equal, shares).sum()))
-    yield shares, same
-    if same < 0.99:
-        yield equal, 1 - same
-    for label in np.argsort(-camera.scores.mean(axis=0))[:_DOMINANT_CANDIDATES]:
-        dominant = np.arange(len(shares)) == label
-        yield (1 - hyper.dominant_share) * equal + hyper.dominant_share * dominant, hyper.dominant_odds / len(shares)
+    even = np.full(len(shares), 1 / len(shares))
+    as_in_source = float(np.exp(-rel_entr(even, shares).sum()))
+    return [(shares, as_in_source)] + ([(even, 1 - as_in_source)] if as_in_source < 1 - _NEGLIGIBLE else [])
 
 
-def _single_class(camera: Camera, hyper: Hyperparameters) -> tuple[np.ndarray, float]:
-    """The posterior if the camera shows next to nothing but one class, and the chance that it does.
+def fit(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> list[Fit]:
+    """The plausible hypotheses, with weights that sum to 1. `shares` are those of the source's classes.
 
-    A mixture would split that class into its styles, so its likelihood cannot be the judge. The evidence is that the
-    mean score lies where one class would, and that the scores vary no more than within a class of the source.
+    The camera has the usual shares, or mostly its leading class, or that class alone.
     """
-    classes, mean = camera.scores.shape[1], camera.scores.mean(axis=0)
-    dimensions, is_it = max(1, classes - 1), np.arange(classes) == mean.argmax()
-    direction = is_it - 1 / classes
-    gain = np.clip(mean.max() * classes / dimensions, 0, camera.gains[is_it].clip(0).item())
-    variance = camera.offset_variance / dimensions + 1e-9
-    place = _log_offset_prior(mean - gain * direction, variance) - _log_offset_prior(mean, variance)
-    spread = _DEGREES_OF_FREEDOM * np.log(np.clip(camera.noise, 1e-9, 1))
-    prior = np.where(is_it, 1, hyper.single_odds / dimensions)
-    logits = gain * dimensions * (camera.scores - mean + gain * direction) + np.log(prior)
-    return softmax(logits, axis=1), float(expit(np.log(hyper.single_odds / classes) + place + spread))
-
-
-def fit(camera: Camera, shares: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
-    """The posterior `[N, C]`, averaged over the readings. `shares` are those of the source's classes."""
-    total, posterior = -np.inf, np.zeros_like(camera.scores)
-    for expected, odds in _readings(camera, shares, hyper):
-        reading = _Reading(camera, expected, hyper)
-        total = np.logaddexp(total, weight := np.log(odds) + reading.log_evidence())
-        posterior += float(np.exp(weight - total)) * (reading.posterior - posterior)
-    single, chance = _single_class(camera, hyper)
-    return posterior + chance * (single.astype(np.float32) - posterior)
+    classes = len(shares)
+    leading = np.arange(classes) == camera.scores.mean(axis=0).argmax()
+    most = camera.worth * hyper.dominant_share
+    hypotheses = [
+        *_usual_shares(shares),
+        (most * leading + (1 - most) / classes, hyper.dominant_odds / classes),
+        ((1 - hyper.stray_share) * leading + hyper.stray_share / classes, hyper.single_odds / classes),
+    ]
+    mixtures = [Mixture(camera, each, hyper).fit() for each, _ in hypotheses]
+    *usual, dominant, single = (
+        mixture.bounds[-1] + np.log(odds) for mixture, (_, odds) in zip(mixtures, hypotheses, strict=True)
+    )
+    # A dominant class fits a single one too, by taking its styles for the other classes. So it is no rival of that.
+    alone = softmax([*usual, single])[-1]
+    weights = np.append((1 - alone) * softmax([*usual, dominant]), alone)
+    weights[weights < _NEGLIGIBLE] = 0
+    fits = [
+        Fit(weight, mixture.shares, mixture.gain, mixture.offset)
+        for weight, mixture in zip(weights / weights.sum(), mixtures, strict=True)
+    ]
+    # One class alone does not show where the others lie, so there the source's scores stand as they are.
+    fits[-1] = fits[-1]._replace(offset=np.zeros(classes), is_single=True)
+    return [each for each in fits if each.weight]

@@ -3,105 +3,209 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from da_keras.adaptation import graph, mixture
+from da_keras.adaptation import boundary, graph, kernels, mixture, novelty
 from da_keras.adaptation.embedding import Projection, project
-from da_keras.adaptation.geometry import group_means, unit
+from da_keras.adaptation.geometry import clusters, group_means, sample_by_class, unit
 from da_keras.adaptation.hyperparameters import DEFAULTS, Hyperparameters
-from da_keras.adaptation.observations import Observations
-from da_keras.adaptation.open_set import like_examples, novelty, outliers
-from da_keras.adaptation.posterior import Posterior, with_background
+from da_keras.adaptation.observations import Earlier, Observations
+from da_keras.adaptation.outliers import like_examples, outliers
+from da_keras.adaptation.posterior import NEVER, Posterior, Rows, unlabelled
+from da_keras.adaptation.predictor import LOGIT_SCALE, SHARPNESS, Cameras, Predictor, directions
+from da_keras.adaptation.refinement import Refinement, Smoother
+from da_keras.data.fixed_views import FEW_SCENES
 from da_keras.data.problem import NO_LABEL
 
-_SMOOTHING_STEPS = 6
+# What a camera with few scenes lends, evenly from each.
+_ROWS_OF_FEW_SCENES = 300
+# These bound the work and the model's size.
+_MOST_ROWS = 4000
+_MOST_CENTRES = 1000
 
 
-class _Rows(NamedTuple):
-    """What is inferred of each row. `second_opinion` is the class of the nearest source mean, or else of the names."""
-
-    classes: np.ndarray
-    background: np.ndarray
-    scores: np.ndarray
-    points: np.ndarray
-    second_opinion: np.ndarray
-
-
-def _fit_camera(
-    space: Projection, camera: int, scenes: np.ndarray, open_set: bool, hyper: Hyperparameters, seed: int
-) -> _Rows:
-    count = len(space.shares)
-    scores, centred = scenes[:, :count] - space.origin, scenes[:, count:] - scenes[:, count:].mean(axis=0)
-    source, points = space.source[:, count:], unit(centred)
-    links, smoother = graph.neighbours(points, hyper.neighbours, seed), graph.Smoother.of(points, hyper.shift_shrinkage)
-
-    def field(classes: np.ndarray) -> np.ndarray:
-        return hyper.graph_weight * (links @ classes) + hyper.shift_weight * (smoother @ classes)
-
-    gains = (
-        (group_means(space.source[:, :count], space.labels, count) - space.origin).diagonal()
-        * count
-        / max(1, count - 1)
-    )
-    data = mixture.Camera(scores, space.noise, space.offset_variances[camera], gains, field)
-    classes = mixture.fit(data, space.shares, hyper)
-    shares, smoothed = classes.mean(axis=0), points
-    for _ in range(_SMOOTHING_STEPS):
-        smoothed = (1 - hyper.smoothing) * points + hyper.smoothing * (links @ smoothed)
-    means = group_means(source, space.labels, count)
-    means -= means.mean(axis=0)
-    has_source = len(np.unique(space.labels)) == count
-    return _Rows(
-        classes=classes,
-        background=novelty(source, space.labels, centred, classes, hyper, seed) if open_set else np.zeros(len(scenes)),
-        scores=(classes + scores - scores.mean(axis=0) + shares) / 2,
-        points=unit(smoothed),
-        second_opinion=((centred + shares @ means) @ unit(means).T if has_source else scores).argmax(axis=1),
-    )
+def draw_rows(scenes: np.ndarray, cameras: np.ndarray, seed: int) -> np.ndarray:
+    """The target rows to learn from: one of each scene, so that a burst counts once. Large cameras are thinned."""
+    rows = []
+    for camera in np.unique(cameras):
+        own = np.flatnonzero(cameras == camera)
+        count = len(np.unique(scenes[own]))
+        rows.append(own[sample_by_class(scenes[own], count if count >= FEW_SCENES else _ROWS_OF_FEW_SCENES, seed)])
+    drawn = np.concatenate(rows)
+    drawn = drawn[np.argsort(scenes[drawn], kind="stable")]
+    return drawn[sample_by_class(cameras[drawn], _MOST_ROWS, seed)]
 
 
-def infer(
-    seen: Observations, space: Projection, odd: np.ndarray, open_set: bool, hyper: Hyperparameters, seed: int
-) -> Posterior:
-    """The part of `fit` after the embedding. Each camera is a mixture without its `odd` rows; a scene counts once."""
-    size, count = len(seen.target), seen.classes
-    even = np.full((size, count), 1 / count, np.float32)
-    found = _Rows(even, np.ones(size), even.copy(), unit(space.target[:, count:]), np.zeros(size, int))
-    for camera in np.unique(seen.target_domains[~odd]):
-        rows = np.flatnonzero((seen.target_domains == camera) & ~odd)
-        scenes = np.unique(seen.scenes[rows], return_inverse=True)[1]
-        means = group_means(space.target[rows], scenes, scenes.max() + 1)
-        for whole, part in zip(found, _fit_camera(space, camera, means, open_set, hyper, seed), strict=True):
-            whole[rows] = part[scenes]
+class _Inferred(NamedTuple):
+    """Of one camera: each row's class probabilities, the scores' offset, and the factor that gives them unit size."""
+
+    probabilities: np.ndarray
+    offset: np.ndarray
+    scale: float
+
+
+def _infer(embedded: np.ndarray, space: Projection, camera: int, hyper: Hyperparameters) -> _Inferred:
+    """The mixture and its refinement, averaged over the hypotheses about the class shares."""
+    scores, axes = np.split(embedded, [len(space.shares)], axis=1)
+    data = mixture.Camera(scores - space.origin, space.noise, space.offset_variances[camera], space.worth)
+    smoother, fits, weights = Smoother.of(unit(axes - axes.mean(axis=0)), hyper.field_shrinkage), [], []
+    for fitted in mixture.fit(data, space.shares, hyper):
+        moved = data.scores - fitted.offset
+        scale = space.worth / max(np.linalg.norm(moved) / len(moved) ** 0.5, fitted.gain / 2)
+        refined = Refinement(hyper.score_weight * scale * moved, fitted.shares, smoother, hyper).fit()
+        # What the pull adds to a class is part of its offset, and so holds far from the camera's images too.
+        lifts = 0 if fitted.is_single else refined.lifts / (hyper.score_weight * scale)
+        offset = space.origin + fitted.offset - lifts
+        fits.append((refined.probabilities, offset, scale))
+        weights.append(fitted.weight)
+    probabilities, offsets, scales = (np.average(part, 0, weights) for part in zip(*fits, strict=True))
+    return _Inferred(probabilities, offsets, float(scales))
+
+
+def _rejected(
+    seen: Observations,
+    space: Projection,
+    embedded: np.ndarray,
+    drawn: np.ndarray,
+    outlying: tuple[np.ndarray, np.ndarray],
+    hyper: Hyperparameters,
+) -> np.ndarray:
+    """Whether each target row is of no class: an outlier, or else a `drawn` row that is novel or like an example."""
+    is_blank, is_far = outlying
+    rejected, count = is_blank | is_far, seen.classes
+
+    def domains(rows: np.ndarray) -> novelty.Domains:
+        return novelty.Domains(space.source[:, count:], space.labels, embedded[rows, count:], embedded[rows, :count])
+
+    def one_of_each_scene(rows: np.ndarray) -> np.ndarray:
+        return rows[np.unique(seen.scenes[rows], return_index=True)[1]]
+
+    for camera in np.unique(seen.target_domains[drawn]):
+        own = drawn[seen.target_domains[drawn] == camera]
+        rows, far = own[~rejected[own]], one_of_each_scene(own[is_far[own]])
+        if novelty.holds_the_classes(domains(far)):  # They are a second style, and no outliers.
+            rejected[is_far & (seen.target_domains == camera)] = False
+        if len(rows):
+            rejected[rows] = like_examples(seen, rows, embedded[rows, :count].argmax(axis=1), hyper)
+            rows = one_of_each_scene(rows)
+            rejected[rows] |= novelty.novel(domains(rows), hyper)
+    return rejected
+
+
+class Embedded(NamedTuple):
+    """The target's rows in the embedding, and then those of the earlier targets.
+
+    Attributes:
+        support: the rows to learn from.
+        known, cameras: those of them that have a class, and each one's camera, numbered from 0.
+        rejected: whether each of the target's rows was found to be of no class.
+    """
+
+    space: Projection
+    rows: np.ndarray
+    support: np.ndarray
+    known: np.ndarray
+    cameras: np.ndarray
+    rejected: np.ndarray
+
+
+def embed(seen: Observations, open_set: bool, hyper: Hyperparameters, seed: int) -> Embedded:
+    """The first step of `fit`."""
+    size, earlier = len(seen.target), seen.earlier or Earlier.none(sum(seen.widths))
+    drawn = draw_rows(seen.scenes, seen.target_domains, seed)
+    support = np.append(drawn, size + np.arange(len(earlier.features)))
+    cameras = np.append(seen.target_domains, seen.target_domains.max() + 1 + earlier.cameras)
+    cameras = np.unique(cameras[support], return_inverse=True)[1]
+
+    def without(rejected: np.ndarray) -> np.ndarray:
+        """A mask of the support. A camera that shows no class at all is fitted to what it has."""
+        kept = np.append(~rejected[drawn], np.ones(len(earlier.features), bool))
+        return kept | ~np.isin(cameras, cameras[kept])
+
+    outlying = outliers(seen, hyper, seed) if open_set else (np.zeros(size, bool), np.zeros(size, bool))
+    usable = without(rejected := outlying[0] | outlying[1])
+    features = np.concatenate([seen.target[drawn[usable[: len(drawn)]]], earlier.features])
+    space = project(seen, features, cameras[usable], hyper, seed)
+    rows = np.concatenate([space.embedding(seen.target), space.embedding(earlier.features)])
     if open_set:
-        found.background[like_examples(seen, found.classes.argmax(axis=1), hyper)] = 1
-    known = 1 - found.background + 1e-9
-    centre = np.average(found.classes, 0, known) @ group_means(space.source, space.labels, count)
-    probabilities, nothing = with_background(found.classes, found.background), np.full(size, NO_LABEL)
-    return Posterior(
-        embedding=space.embedding,
-        source=(space.source - centre).astype(np.float32),
-        labels=space.labels,
-        target=space.target,
-        scenes=seen.scenes,
-        points=found.points,
-        scores=found.scores,
-        unlabelled=probabilities,
-        agreement=float(np.average(found.classes[np.arange(size), found.second_opinion], 0, known)),
-        probabilities=probabilities,
-        given=nothing,
-        contradicted=nothing,
-        layer_weights=space.layer_weights,
-        hyper=hyper,
-    )
+        usable = without(rejected := _rejected(seen, space, rows, drawn, outlying, hyper))
+    return Embedded(space, rows, support, support[usable], cameras[usable], rejected)
 
 
-def embed(seen: Observations, odd: np.ndarray, hyper: Hyperparameters, seed: int) -> Projection:
-    """The first part of `fit`."""
-    rows = np.flatnonzero(~odd | odd.all())
-    return project(seen, rows[np.unique(seen.scenes[rows], return_index=True)[1]], hyper, seed)
+def fit_predictor(embedded: Embedded, hyper: Hyperparameters, seed: int) -> tuple[Predictor, np.ndarray]:
+    """The second step of `fit`. Also returns the class probabilities of the known rows, which it is fitted to."""
+    space, rows, support, known, cameras, _ = embedded
+    count = len(space.shares)
+    inferred = [_infer(rows[known[cameras == each]], space, each, hyper) for each in range(cameras.max() + 1)]
+    probabilities = np.zeros((len(known), count), np.float32)
+    for camera, each in enumerate(inferred):
+        probabilities[cameras == camera] = each.probabilities
+
+    scale = np.ones(rows.shape[1], np.float32)
+    scale[:count] = hyper.source_weight * np.average([each.scale for each in inferred], weights=np.bincount(cameras))
+    centring = Cameras.of(scale * rows[known], cameras, scale[:count] * np.array([each.offset for each in inferred]))
+    points = centring.locate(scale * rows[support], count)[1]
+    groups = clusters(points, _MOST_CENTRES, seed)
+    centres = unit(group_means(points, groups, groups.max() + 1))
+
+    source_scores, points = centring.locate(scale * rows[known], count)
+    regression = kernels.Regression.of(points, centres, SHARPNESS, hyper.correction_noise)
+    weights = regression.solver @ (probabilities - 1 / count - source_scores)
+    return Predictor(space.embedding, scale, centring, centres, weights), probabilities
+
+
+def _agreement(embedded: Embedded, probabilities: np.ndarray) -> float:
+    """The mean probability of the class that a second opinion gives: the nearest source mean, or else the names."""
+    space, count, rows = embedded.space, probabilities.shape[1], embedded.rows[embedded.known]
+    centred = rows - group_means(rows, embedded.cameras, embedded.cameras.max() + 1)[embedded.cameras]
+    scores, axes = rows[:, :count] - space.origin, centred[:, count:]
+    if len(np.unique(space.labels)) == count:
+        means = group_means(space.source[:, count:], space.labels, count)
+        means -= means.mean(axis=0)
+        scores = (axes + probabilities.mean(axis=0) @ means) @ unit(means).T
+    return float(probabilities[np.arange(len(scores)), scores.argmax(axis=1)].mean())
+
+
+def _smoothed(points: np.ndarray, scores: np.ndarray, support: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
+    """Unit rows, drawn to their neighbours and to their class, so that a label reaches the images of its group."""
+    links, chances = graph.neighbours(points, support, hyper.neighbours), softmax(LOGIT_SCALE * scores, axis=1)
+    means = (chances[support] / chances[support].sum(axis=0).clip(1)).T @ points[support]
+    return unit(graph.smoothed(points, links, hyper.smoothing) + hyper.class_share * chances @ means)
 
 
 def fit(seen: Observations, open_set: bool = True, seed: int = 0, hyper: Hyperparameters = DEFAULTS) -> Posterior:
-    """Without `open_set` the background's probability is 0."""
-    odd = outliers(seen, hyper, seed) if open_set else np.zeros(len(seen.target), bool)
-    return infer(seen, embed(seen, odd, hyper, seed), odd, open_set, hyper, seed)
+    """The model of the target, and of the earlier targets with their labels. Without `open_set` nothing is unknown."""
+    size, earlier = len(seen.target), seen.earlier or Earlier.none(sum(seen.widths))
+    embedded = embed(seen, open_set, hyper, seed)
+    predictor, probabilities = fit_predictor(embedded, hyper, seed)
+    scores, points = predictor.of_embedded(embedded.rows)
+
+    border, log_odds = None, np.full(len(points), NEVER, np.float32)
+    if open_set:
+        drawn, rejected = embedded.support[embedded.support < size], embedded.rejected
+        border = boundary.draw(seen, drawn[~rejected[drawn]], np.flatnonzero(rejected), hyper.outlier_ratio, seed)
+        log_odds = np.concatenate([border.log_odds(each) for each in (seen.target, earlier.features)], dtype=np.float32)
+    rows = Rows(
+        points=points,
+        smoothed=_smoothed(points, scores, embedded.support, hyper),
+        logits=LOGIT_SCALE * scores,
+        log_odds=log_odds,
+        given=np.append(np.full(size, NO_LABEL), earlier.labels),
+        asked=np.append(np.zeros(size, bool), earlier.asked),
+    )
+    space, source = embedded.space, embedded.space.source[:, seen.classes :]
+    centre = probabilities.mean(axis=0) @ group_means(source, space.labels, seen.classes)
+    return unlabelled(
+        size,
+        max(seen.classes, earlier.labels.max(initial=0) + 1),
+        rows,
+        predictor=predictor,
+        boundary=border,
+        support=embedded.support,
+        squash=None,
+        source=directions(source - centre),
+        labels=space.labels,
+        agreement=_agreement(embedded, probabilities),
+        layer_weights=space.layer_weights,
+        hyper=hyper,
+    )

@@ -4,6 +4,29 @@ import dataclasses
 
 import numpy as np
 
+from da_keras.data import fixed_views
+
+
+@dataclasses.dataclass(frozen=True)
+class Earlier:
+    """Images from the targets of the runs that this one updates. They are fitted again, as further cameras.
+
+    Attributes:
+        features: `[N, sum(widths)]`.
+        cameras: each row's, numbered from 0.
+        labels: a class index or `NO_LABEL`. An index may lie past the classes that the source has.
+        asked: whether the row's label answers one of that run's questions.
+    """
+
+    features: np.ndarray
+    cameras: np.ndarray
+    labels: np.ndarray
+    asked: np.ndarray
+
+    @classmethod
+    def none(cls, width: int) -> "Earlier":
+        return cls(np.zeros((0, width), np.float32), np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool))
+
 
 @dataclasses.dataclass(frozen=True)
 class Observations:
@@ -13,11 +36,14 @@ class Observations:
         source, target: features `[N, sum(widths)]`. The source may have no rows, if there are `names`.
         labels: the source's class indices. `NO_CLASS` marks an example of none of the classes.
         widths: of the layers. The first is the trunk's pooled output.
-        classes: how many there are. A class may lack source rows.
+        classes: how many the source and the names have. Those that only labels have are not counted.
         source_domains, target_domains: the collection or camera that each row is from, as small integers.
-        scenes: for each target row a number that it shares with its near copies.
+        scenes: for each target row a number that it shares with the other images of its scene.
         names: the class names' unit embeddings `[classes, widths[0]]`, if the trunk has a text tower.
         blanks: the features of blank frames and noise.
+        nuisances: `[N, sum(widths)]`, how features change with exposure, colour, focus and framing.
+        earlier: what an update has of earlier targets.
+        copies: the target's groups of near copies, if some of them are not one scene.
     """
 
     source: np.ndarray
@@ -30,3 +56,20 @@ class Observations:
     scenes: np.ndarray
     names: np.ndarray | None = None
     blanks: np.ndarray | None = None
+    nuisances: np.ndarray | None = None
+    earlier: Earlier | None = None
+    copies: np.ndarray | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the target is a fixed camera's."""
+        return fixed_views.is_fixed(self.scenes if self.copies is None else self.copies, self.scenes)
+
+    def with_scenes(self, scenes: np.ndarray) -> "Observations":
+        """With scenes that split some of the present ones."""
+        return dataclasses.replace(self, scenes=scenes, copies=self.scenes if self.copies is None else self.copies)
+
+    def labelled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the classes of the rows of the source and of earlier targets that have a class."""
+        parts = [(self.source, self.labels)] + ([(self.earlier.features, self.earlier.labels)] if self.earlier else [])
+        return np.concatenate([x[y >= 0] for x, y in parts]), np.concatenate([y[y >= 0] for _, y in parts])

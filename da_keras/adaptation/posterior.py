@@ -3,131 +3,280 @@
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
-from da_keras.adaptation import teaching
+from da_keras.adaptation import kernels, teaching
+from da_keras.adaptation.boundary import Boundary
+from da_keras.adaptation.decision import shifted, temperature_for, with_unknown
 from da_keras.adaptation.embedding import Embedding
 from da_keras.adaptation.geometry import sample_by_class
-from da_keras.adaptation.graph import Smoother
 from da_keras.adaptation.hyperparameters import DEFAULTS, Hyperparameters
+from da_keras.adaptation.predictor import LABEL_SHARPNESS, LOGIT_SCALE, Cameras, LabelCorrection, Predictor, spike
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 
-# These bound the work. Labels beyond the most still hold for their own scenes, and the head learns from them.
+# The log-odds of `unknown` where there is no boundary.
+NEVER = -30.0
+# It bounds the work. Labels beyond it still hold for their own images.
 _MOST_LABELS = 1500
-_STEPS = 3
+# Of the labels' effect on the support, and of the labels of `unknown` themselves.
+_NOISE, _UNKNOWN_NOISE = 0.02, 0.1
+_UNKNOWN_SHARPNESS = 3.0
+# A labelled image gets a spike if its label leads by less than the first, and then leads by the second.
+_LEAST_MARGIN, _SPIKE_MARGIN = 0.1, 0.5
+_SPIKE_ROUNDS = 5
+# The guess of the accuracy without labels counts for this many labels that were asked for.
+_GUESS_WEIGHT = 25
+# Another method's logits are squashed to scores whose lead over an even share is this on average.
+_USUAL_LEAD = 0.8
 
 
-def with_background(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """Adds the last column. It is set against the best class, so that doubt between classes does not make it win."""
-    weights = np.column_stack([probabilities * (1 - chance[:, None]), probabilities.max(axis=1) * chance])
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """What the model says of each image without labels: the target's first, and then those of earlier targets.
+
+    Attributes:
+        points: the predictor's.
+        smoothed: unit rows, each averaged with its neighbours, by which labels reach other images.
+        logits: `[N, classes]`, of the method's head.
+        log_odds: of `unknown` against the best class.
+        given, asked: the labels that earlier targets had, and whether each was asked for.
+    """
+
+    points: np.ndarray
+    smoothed: np.ndarray
+    logits: np.ndarray
+    log_odds: np.ndarray
+    given: np.ndarray
+    asked: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Posterior:
-    """The fitted model. Its rows are the target's.
+    """The fitted model. Its `logits` and `log_odds` are those that the classifier gives the target's images.
 
     Attributes:
-        embedding: maps the target's features to `target`.
-        source, labels: a sample of the source, embedded and moved by the target's offset, and its classes.
-        scenes: a number that each row shares with its near copies.
-        points: unit rows, each averaged with its neighbours, on which the labels' kernel is taken.
-        scores: the mixture's, without labels, `[N, classes]`: about 1 for a row's class and 0 for the others.
-        unlabelled: the mixture's `probabilities`, likewise.
-        agreement: the chance that the nearest class mean confirms the mixture's label.
-        probabilities: `[N, classes + 1]`. The last column is the background: an image of none of the classes.
-        given: the labels that it is conditioned on: a class index, `NO_CLASS` or `NO_LABEL` for each row.
-        contradicted: for each row whose label is likelier a slip than right, the likeliest class. Else `NO_LABEL`.
+        boundary: the border to `unknown`, if that is ever answered.
+        support: the rows that corrections are fitted on. As a rule there is one of each scene.
+        squash: `None` if the rows' logits are the predictor's. Else they are another head's, and this is the
+            temperature of the softmax that makes scores of them.
+        source, labels: the points of a sample of the source, as if a camera had taken them, and its classes.
+        agreement: the chance that the nearest class mean confirms the model's answer.
         layer_weights: the share of each layer in the embedding.
+        given: the labels that it is conditioned on: a class index, `NO_CLASS` or `NO_LABEL` for each target row.
+        asked: whether each of them answers a question of ours.
+        contradicted: for each row whose label is likelier a slip than right, the likeliest class. Else `NO_LABEL`.
+        correction: what those labels and the earlier targets' add, if there are any.
     """
 
-    embedding: Embedding
+    predictor: Predictor
+    boundary: Boundary | None
+    rows: Rows
+    support: np.ndarray
+    squash: float | None
     source: np.ndarray
     labels: np.ndarray
-    target: np.ndarray
-    scenes: np.ndarray
-    points: np.ndarray
-    scores: np.ndarray
-    unlabelled: np.ndarray
     agreement: float
-    probabilities: np.ndarray
-    given: np.ndarray
-    contradicted: np.ndarray
     layer_weights: np.ndarray
+    given: np.ndarray
+    asked: np.ndarray
+    contradicted: np.ndarray
+    logits: np.ndarray
+    log_odds: np.ndarray
+    correction: LabelCorrection | None = None
     hyper: Hyperparameters = DEFAULTS
 
     @property
     def classes(self) -> int:
-        return self.probabilities.shape[1] - 1
+        return self.logits.shape[1]
+
+    @property
+    def target(self) -> np.ndarray:
+        """The target's points."""
+        return self.rows.points[: len(self.given)]
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        """`[N, classes + 1]`, before any calibration. The last column is for an image of none of the classes."""
+        return with_unknown(self.logits, self.log_odds, self.classes).astype(np.float32)
+
+    @property
+    def open_rows(self) -> np.ndarray:
+        """The rows that have a class and no label, or else all."""
+        rows = (self.given == NO_LABEL) & (self.log_odds < 0)
+        return np.flatnonzero(rows | ~rows.any())
 
     @property
     def confidence(self) -> float:
         """The mean confidence that answers deserve. It is a guess, which labels improve and only a check can prove."""
-        count, rest = np.sum(self.given != NO_LABEL), self.probabilities[self.given == NO_LABEL]
-        own = rest.max(axis=1).mean() if len(rest) else 1
-        return float(np.average([self.agreement, own], weights=[self.hyper.evidence_weight, count]))
+        own = self.probabilities[self.open_rows].max(axis=1).mean()
+        return float(np.average([self.agreement, own], weights=[_GUESS_WEIGHT, self.asked.sum()]))
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """`probabilities` for new images, from their features. Only the predictor's own logits are known here."""
+        assert self.squash is None
+        scores, points = self.predictor(features)
+        log_odds = self.boundary.log_odds(features) if self.boundary else np.full(len(features), NEVER)
+        if self.correction:
+            corrected = self.correction(scores, points)
+            scores, log_odds = corrected[:, :-1], shifted(log_odds, corrected[:, -1])
+        return with_unknown(LOGIT_SCALE * scores, log_odds, self.classes)
+
+    def following(self, logits: np.ndarray) -> "Posterior":
+        """With another method's head in the predictor's place. `logits` are its own, for all of the `rows`."""
+        squash = temperature_for(logits, _USUAL_LEAD + (1 - _USUAL_LEAD) / logits.shape[1])
+        followed = dataclasses.replace(self, rows=dataclasses.replace(self.rows, logits=logits), squash=squash)
+        return followed.condition(self.given, self.asked, self.classes)
 
     @functools.cached_property
-    def _smoother(self) -> Smoother:
-        return Smoother.of(self.points, self.hyper.shift_shrinkage)
+    def _scores(self) -> np.ndarray:
+        """The rows' logits on the scale of one-hot labels, less their mean."""
+        logits = self.rows.logits
+        if self.squash is None:
+            return logits / LOGIT_SCALE
+        return softmax(logits / self.squash, axis=1) - 1 / logits.shape[1]
 
-    def _background(self, rows: np.ndarray, labels: np.ndarray, similarities: np.ndarray) -> np.ndarray:
-        """Its probability, corrected near the labels. The kernel loses its constant, so that far images stay."""
-        local, outside = similarities - np.float32(np.exp(-1)), self.unlabelled[:, -1]
-        prior = outside / (outside + self.unlabelled[:, :-1].max(axis=1))
-        weights = np.linalg.solve(
-            local[rows] + self.hyper.label_error * np.eye(len(rows)), (labels == NO_CLASS) - prior[rows]
+    @functools.cached_property
+    def _regression(self) -> kernels.Regression:
+        return kernels.Regression.of(self.rows.points[self.support], self.predictor.centres, LABEL_SHARPNESS, _NOISE)
+
+    def _with_earlier(self, given: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For all of the rows. An earlier label gives way to a new one of the same image."""
+        size, points = len(given), self.rows.points
+        given, asked = np.append(given, self.rows.given[size:]), np.append(asked, self.rows.asked[size:])
+        new, old = np.split(labelled := np.flatnonzero(given != NO_LABEL), [np.searchsorted(labelled, size)])
+        given[old[spike(points[old], points[new]).max(axis=1, initial=0) > 0.999]] = NO_LABEL
+        return given, asked
+
+    def _change_of_unknown(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """How the labels of these rows change the probability of `unknown` on the support."""
+        points, prior = self.rows.smoothed, expit(self.rows.log_odds)
+        among, across = (
+            kernels.fading(points[each], points[rows], _UNKNOWN_SHARPNESS) for each in (rows, self.support)
         )
-        return np.clip(prior + local @ weights.astype(np.float32), 0, 1)
+        weights = np.linalg.solve(among + _UNKNOWN_NOISE * np.eye(len(rows)), (labels == NO_CLASS) - prior[rows])
+        return np.clip(prior[self.support] + across @ weights, 0, 1) - prior[self.support]
 
-    def _classes(
-        self, rows: np.ndarray, labels: np.ndarray, similarities: np.ndarray, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities of the classes, and the likeliest one for each of the labelled `rows`."""
-        hyper, prior = self.hyper, np.pad(self.scores, ((0, 0), (0, count - self.scores.shape[1]))) - 1 / count
+    def _change_of_classes(
+        self, rows: np.ndarray, given: np.ndarray, asked: np.ndarray, count: int
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        """What the labels of these rows add to the support's scores, the trust left, and each row's likeliest class."""
         if not len(rows):
-            return softmax(hyper.label_scale * prior, axis=1), labels
-        fit = teaching.regress(self.points[rows], prior[rows], labels, hyper)
-        scores = fit.trust * prior + similarities @ fit.weights
-        probabilities = softmax(hyper.label_scale * scores, axis=1)
-        for _ in range(_STEPS):
-            probabilities[rows] = labels[:, None] == np.arange(count)
-            field = hyper.shift_weight * (self._smoother @ (probabilities - probabilities.mean(axis=0)))
-            probabilities = softmax(hyper.label_scale * (scores + field), axis=1)
-        return probabilities, teaching.likelier_labels(fit.held_out, labels, hyper)
+            return np.zeros((len(self.support), count)), 1.0, rows
+        modelled, points = self._scores.shape[1], self.rows.smoothed
+        reached, labelled = (
+            np.pad(self._scores[each], ((0, 0), (0, count - modelled))) for each in (self.support, rows)
+        )
+        labels = teaching.Labels(given[rows], asked[rows], given[rows] >= modelled, points[rows], points[self.support])
+        belief = teaching.teach(reached, labelled, labels, self.hyper)
+        before, after = (softmax(LOGIT_SCALE * each, axis=1) for each in (reached, belief.reached))
+        has_class = given[self.support] >= 0
+        after[has_class] = np.eye(count)[given[self.support][has_class]]
+        change = (after - 1 / count) - belief.trust * (before - 1 / count)
+        return change, belief.trust, teaching.likelier_labels(belief.held_out, labels, self.hyper)
 
-    def condition(self, given: np.ndarray, classes: int | None = None) -> "Posterior":
-        """With these labels in place of any earlier ones. A larger `classes` adds classes after the others."""
-        count, old = classes or self.classes, self.scores.shape[1]
-        labelled, contradicted = np.flatnonzero(given != NO_LABEL), np.full(len(given), NO_LABEL)
-        if not len(labelled):
-            probabilities = np.insert(self.unlabelled, [old] * (count - old), 0, axis=1)
-            return dataclasses.replace(self, probabilities=probabilities, given=given, contradicted=contradicted)
-        rows = labelled[np.unique([self.scenes[labelled], given[labelled]], return_index=True, axis=1)[1]]
-        rows = rows[sample_by_class(given[rows], _MOST_LABELS, 0)]
-        labels, classed = given[rows], given[rows] != NO_CLASS
-        similarities = teaching.kernel(self.points, self.points[rows])
-        background = self._background(rows, labels, similarities)
-        inside, likeliest = self._classes(rows[classed], labels[classed], similarities[:, classed], count)
-        contradicted[rows[classed]] = np.where(likeliest == labels[classed], NO_LABEL, likeliest)
-        probabilities = with_background(inside, background)
-        of_scenes = np.full(self.scenes.max() + 1, NO_LABEL)
-        of_scenes[self.scenes[labelled]] = given[labelled]
-        fixed = np.where(given == NO_LABEL, of_scenes[self.scenes], given)
-        probabilities[fixed != NO_LABEL] = np.where(fixed == NO_CLASS, count, fixed)[
-            fixed != NO_LABEL, None
-        ] == np.arange(count + 1)
-        return dataclasses.replace(self, probabilities=probabilities, given=given, contradicted=contradicted)
+    def _lacking(self, corrected: np.ndarray, rows: np.ndarray, labels: np.ndarray, margin: float) -> np.ndarray:
+        """What each labelled row's `corrected` values lack for its label to lead by this margin."""
+        scores, shift, classed = corrected[:, :-1], corrected[:, -1], labels != NO_CLASS
+        own = labels[:, None] == np.arange(scores.shape[1])
+        behind = np.where(own, -np.inf, scores).max(axis=1, keepdims=True) + margin - scores
+        # Each unit of the shift moves the log-odds by `reach`.
+        log_odds = self.rows.log_odds[rows]
+        reach, side = shifted(log_odds, np.ones(len(rows))) - log_odds, np.where(classed, -1, 1)
+        short = (margin / 2 - side * (shift + log_odds / reach)).clip(0)
+        return np.column_stack([np.where(own, behind.clip(0), 0), side * short])
+
+    def _with_spikes(self, correction: LabelCorrection, rows: np.ndarray, labels: np.ndarray) -> LabelCorrection:
+        """Makes each label hold for its own image. A spike may tip a labelled neighbour, which then gets one too."""
+        scores, points, spiked = self._scores[rows], self.rows.points[rows], np.zeros(0, int)
+        wanted = self._lacking(correction(scores, points), rows, labels, _SPIKE_MARGIN)
+        for _ in range(_SPIKE_ROUNDS):
+            wrong = np.flatnonzero(self._lacking(correction(scores, points), rows, labels, _LEAST_MARGIN).any(axis=1))
+            if not len(new := np.setdiff1d(wrong, spiked)[: 2 * _MOST_LABELS - len(spiked)]):
+                break
+            spiked = np.append(spiked, new)
+            among = spike(points[spiked], points[spiked]) + 1e-3 * np.eye(len(spiked))
+            weights = np.linalg.solve(among, wanted[spiked]).astype(np.float32)
+            correction = dataclasses.replace(correction, spikes=points[spiked], spike_weights=weights)
+        return correction
+
+    def condition(self, given: np.ndarray, asked: np.ndarray | None = None, classes: int | None = None) -> "Posterior":
+        """With these labels of the target's rows in place of any before.
+
+        Args:
+            asked: whether each label answers a question of ours. By default the user picked them all.
+            classes: a larger number adds classes after the others.
+        """
+        size, count = len(given), classes or self.classes
+        asked = (given != NO_LABEL) & (False if asked is None else asked)
+        labels, were_asked = self._with_earlier(given, asked)
+        labelled, contradicted = np.flatnonzero(labels != NO_LABEL), np.full(len(labels), NO_LABEL)
+        logits, log_odds, correction = self.rows.logits[:size], self.rows.log_odds[:size], None
+        if len(labelled) or count > logits.shape[1]:
+            rows = labelled[sample_by_class(labels[labelled], _MOST_LABELS, 0)]
+            classed, regression = rows[labels[rows] != NO_CLASS], self._regression
+            change, trust, likeliest = self._change_of_classes(classed, labels, were_asked, count)
+            contradicted[classed] = np.where(likeliest == labels[classed], NO_LABEL, likeliest)
+            change = np.column_stack([change, self._change_of_unknown(rows, labels[rows])]).astype(np.float32)
+            correction = LabelCorrection(
+                centres=self.predictor.centres,
+                weights=regression.solver @ change,
+                distrust=1 - trust,
+                coverage=regression.coverage,
+                spikes=self.rows.points[:0],
+                spike_weights=change[:0],
+            )
+            correction = self._with_spikes(correction, labelled, labels[labelled])
+            corrected = correction(self._scores[:size], self.target)
+            logits, log_odds = LOGIT_SCALE * corrected[:, :-1], shifted(log_odds, corrected[:, -1])
+        changes = {"given": given, "asked": asked, "contradicted": contradicted[:size], "correction": correction}
+        return dataclasses.replace(self, logits=logits, log_odds=log_odds, **changes)
 
     def save(self, path: Path) -> None:
-        """Writes an `.npz` file."""
-        names = [field.name for field in dataclasses.fields(self) if field.name not in ("embedding", "hyper")]
-        np.savez(path, **{name: getattr(self, name) for name in names}, **vars(self.embedding))
+        """Writes an `.npz` file, without the target's labels. A part's arrays are named `<part>.<field>`."""
+        parts = {
+            "embedding": vars(self.predictor.embedding),
+            "cameras": vars(self.predictor.cameras),
+            "predictor": {name: getattr(self.predictor, name) for name in ("scale", "centres", "weights")},
+            "boundary": vars(self.boundary) if self.boundary else {},
+            "rows": vars(self.rows),
+            "hyper": vars(self.hyper),
+            "own": {name: getattr(self, name) for name in _STORED if getattr(self, name) is not None},
+            "size": {"rows": len(self.given), "classes": self.classes},
+        }
+        arrays: dict[str, Any] = {f"{part}.{name}": x for part, fields in parts.items() for name, x in fields.items()}
+        np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Posterior":
         with np.load(path) as stored:
-            arrays = dict(stored)
-        return cls(Embedding(arrays.pop("mean"), arrays.pop("basis")), **arrays)
+            arrays = {name: value if value.ndim else value.item() for name, value in stored.items()}
+
+        def part(name: str) -> dict[str, Any]:
+            return {key.partition(".")[2]: value for key, value in arrays.items() if key.startswith(f"{name}.")}
+
+        return unlabelled(
+            arrays["size.rows"],
+            arrays["size.classes"],
+            predictor=Predictor(
+                Embedding(**part("embedding")), cameras=Cameras(**part("cameras")), **part("predictor")
+            ),
+            boundary=Boundary(**part("boundary")) if part("boundary") else None,
+            rows=Rows(**part("rows")),
+            hyper=Hyperparameters(**part("hyper")),
+            **{"squash": None, **part("own")},
+        )
+
+
+_STORED = ("support", "squash", "source", "labels", "agreement", "layer_weights")
+
+
+def unlabelled(size: int, classes: int, rows: Rows, **parts: Any) -> Posterior:
+    """The posterior of a target of `size` rows without labels. `parts` are the fields that labels leave alone."""
+    nothing, logits, log_odds = np.full(size, NO_LABEL), rows.logits[:size], rows.log_odds[:size]
+    start = Posterior(
+        rows=rows, given=nothing, asked=nothing >= 0, contradicted=nothing, logits=logits, log_odds=log_odds, **parts
+    )
+    return start.condition(nothing, classes=classes)

@@ -7,10 +7,12 @@ import numpy as np
 
 from da_keras import adaptation
 from da_keras.annotation import spot_check
-from da_keras.annotation.log import TEACH, Log
+from da_keras.annotation.log import MEASURE, TEACH, Log
 from da_keras.annotation.spot_check import SpotCheck
+from da_keras.data import fixed_views
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
+from da_keras.data.problem import NO_LABEL
 from da_keras.evaluation.guarantees import Guarantee, Promise, certify, planned_size
 
 _QUESTIONS = 100
@@ -19,17 +21,22 @@ _QUESTIONS = 100
 @dataclasses.dataclass(frozen=True)
 class Asking:
     """Attributes:
-    images, scenes: one for each row of the target.
+    images, groups: one for each row of the target. A group of near copies is a scene until it has two labels.
     classes: with those that labels added.
     learnt: rows whose labels the model has from elsewhere: the source, or an earlier run.
     """
 
     log: Log
     images: Sequence[Entry]
-    scenes: np.ndarray
+    groups: np.ndarray
     classes: Classes
     seed: int
     learnt: np.ndarray | None = None
+
+    @property
+    def scenes(self) -> np.ndarray:
+        taught, checked = (self.log.indices(role, self.images, self.classes) for role in (TEACH, MEASURE))
+        return fixed_views.split(self.groups, np.where(taught == NO_LABEL, checked, taught))
 
     def check(
         self, promise: Promise | None = None, probabilities: np.ndarray | None = None
@@ -38,16 +45,16 @@ class Asking:
 
         `probabilities` are the shipped model's. Only a promise needs them.
         """
-        watched = tuple(promise.min_recall) if promise else ()
+        scenes, watched = self.scenes, tuple(promise.min_recall) if promise else ()
 
         def draw(size: int) -> SpotCheck:
-            common = self.log, self.images, self.scenes, self.classes, self.seed
+            common = self.log, self.images, scenes, self.classes, self.seed
             return spot_check.draw(*common, size, self.learnt, probabilities, watched)
 
         if not promise or probabilities is None:
             return draw(0), None
         check = draw(0)
-        guarantee = certify(promise, probabilities, self.scenes, check.sample)
+        guarantee = certify(promise, probabilities, scenes, check.sample)
         if guarantee.proven:
             return check, guarantee
         size = guarantee.size
@@ -65,6 +72,6 @@ class Asking:
 
     def to_teach(self, posterior: adaptation.Posterior, check: SpotCheck) -> np.ndarray:
         """The rows of `to_label.csv`, the most useful first."""
-        rows = adaptation.choose(posterior, _QUESTIONS, self.barred(check), seed=self.seed)
+        rows = adaptation.choose(posterior, self.scenes, _QUESTIONS, self.barred(check), seed=self.seed)
         self.log.ask([self.images[row] for row in rows], TEACH, "to_label.csv")
         return rows

@@ -21,6 +21,11 @@ Kind = Literal["ask", "label", "skip", "withdraw", "rank", "view"]
 TEACH: Role = "teach"
 MEASURE: Role = "measure"
 ANSWERS = ("label", "skip", "withdraw")
+LIVE_PAGE = "the live page"
+# The origin of a question for which the user named the class to look for.
+AIMED = f"{LIVE_PAGE}, aimed"
+# A list counts as labelled down to where its score is highest: 1 for each label, and this for each row without one.
+_GAP = -2
 
 
 def now() -> str:
@@ -88,6 +93,8 @@ class Log:
         self.asked: dict[str, Annotation] = {}
         self.answers: dict[str, Annotation] = {}
         self._settled: dict[str, Role | None] = {}
+        # The lists of questions that teach, by their time.
+        self._lists: dict[str, list[str]] = {}
         *lines, last = (path.read_bytes() if path and path.exists() else b"").split(b"\n")
         # A kill may cut the last line short. Nobody was told that it had been stored.
         for number, line in enumerate([*lines, last] if _is_whole(last) else lines, 1):
@@ -101,6 +108,8 @@ class Log:
         self.entries.append(entry)
         if entry.kind == "ask":
             self.asked[entry.digest] = entry
+            if entry.role == TEACH and entry.origin != AIMED:
+                self._lists.setdefault(entry.time, []).append(entry.digest)
         elif entry.kind in ANSWERS:
             self.answers[entry.digest] = entry
             if entry.kind == "label":
@@ -124,14 +133,23 @@ class Log:
             self._fold(entry)
 
     def ask(self, images: Iterable[Entry], role: Role, origin: str = "") -> None:
-        """Call this before anyone sees the images. One that was asked for to measure is never asked for to teach."""
+        """Call this before anyone sees the images. One that was asked for to measure is never asked for to teach.
+
+        Questions that teach are noted as a whole list whenever it differs, since its order tells who chose a label.
+        """
+
+        def is_allowed(image: Entry) -> bool:
+            return self._settled.get(image.digest, role) == role and self.role(image.digest) in (None, TEACH, role)
 
         def is_news(image: Entry) -> bool:
             last = self.asked.get(image.digest)
-            allowed = self._settled.get(image.digest, role) == role and self.role(image.digest) in (None, TEACH, role)
-            return allowed and (last is None or (last.role, last.name) != (role, image.name))
+            return last is None or (last.role, last.name) != (role, image.name)
 
-        self.append(Annotation("ask", e.digest, role, name=e.name, origin=origin) for e in images if is_news(e))
+        allowed = list(filter(is_allowed, images))
+        noted = list(filter(is_news, allowed))
+        if role == TEACH and (noted or [image.digest for image in allowed] not in self._lists.values()):
+            noted = allowed
+        self.append(Annotation("ask", image.digest, role, name=image.name, origin=origin) for image in noted)
 
     def answer(self, image: Entry, label: str | None, origin: str = "") -> None:
         """Gives or corrects a label. `None` skips the image."""
@@ -145,6 +163,20 @@ class Log:
     def labels(self, role: Role) -> dict[str, str]:
         """Today's label of each digest, be its image still in the target or not."""
         return {digest: last.label for digest, last in self.answers.items() if last.label and last.role == role}
+
+    def as_asked(self, images: Sequence[Entry]) -> np.ndarray:
+        """Whether each image has a label that teaches because we asked for it, and not because the user picked it.
+
+        Such labels are given down a list from its top, or on the live page while it aims at no class. Picked ones lie
+        scattered over the lists.
+        """
+        labels = self.labels(TEACH)
+        found = {digest for digest in labels if self.answers[digest].origin.startswith(LIVE_PAGE)}
+        found -= {digest for digest, question in self.asked.items() if question.origin == AIMED}
+        for digests in self._lists.values():
+            scores = np.cumsum([0, *(1 if digest in labels else _GAP for digest in digests)])
+            found.update(digests[: scores.argmax()])
+        return np.array([image.digest in found and image.digest in labels for image in images], bool)
 
     @property
     def skipped(self) -> set[str]:
@@ -184,7 +216,8 @@ class Log:
         classes, targets = self.extended(problem.classes, problem.target.images), []
         for domain in problem.targets:
             labels = self.indices(TEACH, domain.images, classes)
-            targets.append(dataclasses.replace(domain, labels=np.where(labels == NO_LABEL, domain.labels, labels)))
+            labels = np.where(labels == NO_LABEL, domain.labels, labels)
+            targets.append(dataclasses.replace(domain, labels=labels, asked=self.as_asked(domain.images)))
         return dataclasses.replace(problem, targets=targets, classes=classes)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from da_keras.adaptation import Posterior, choose
+from da_keras.adaptation.decision import with_unknown
 from da_keras.annotation import spot_check
 from da_keras.annotation.asking import Asking
-from da_keras.annotation.log import MEASURE, TEACH, Role
+from da_keras.annotation.log import AIMED, LIVE_PAGE, MEASURE, TEACH, Role
 from da_keras.data.classes import Classes, refuse_unfit_names
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_CLASS, NO_LABEL
@@ -19,7 +20,7 @@ from da_keras.errors import UserError
 from da_keras.evaluation.guarantees import Promise
 from da_keras.evaluation.intervals import Sample
 
-ORIGIN, _CONFIRMED = "the live page", "the live page, when queried"
+_CONFIRMED = f"{LIVE_PAGE}, when queried"
 SKIPPED = ""
 _SUGGESTIONS, _BARS = 9, 30
 # Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago
@@ -76,6 +77,7 @@ class Session:
         self._history: dict[tuple[tuple[int, str], ...], np.ndarray] = {}
         self._changes: dict[int, int] = {}
         self._learn()
+        self._scenes = self._asking.scenes
         self.check, guarantee = self._asking.check(workspace.promise, workspace.probabilities)
         self._size = guarantee.size if guarantee else 0
 
@@ -83,25 +85,21 @@ class Session:
         """An image of the target or an example, if its file is still there. No other can be had."""
         return self.workspace.locate(self._entries[digest]) if digest in self._entries else None
 
-    def _given(self, labels: Sequence[tuple[int, str]]) -> np.ndarray:
+    def _conditioned(self, labels: Sequence[tuple[int, str]]) -> Posterior:
         given, rows = np.full(len(self.images), NO_LABEL), [row for row, _ in labels]
         given[rows] = self.log.indices(TEACH, [self.images[row] for row in rows], self.classes)
-        return given
+        return self.workspace.posterior.condition(given, self.log.as_asked(self.images), len(self.classes.names))
 
     def _columns(self, posterior: Posterior) -> np.ndarray:
-        """Its probabilities as the classifier orders them. A class that is named `unknown` takes the background."""
-        probabilities, unknown = posterior.probabilities, unknown_column(self.classes.names)
-        if unknown < posterior.classes:
-            probabilities = probabilities[:, :-1].copy()
-            probabilities[:, unknown] += posterior.probabilities[:, -1]
-        return probabilities
+        """Its probabilities in the classifier's columns. A class that is named `unknown` takes the background."""
+        return with_unknown(posterior.logits, posterior.log_odds, unknown_column(self.classes.names))
 
     def _learn(self) -> None:
         self._labels = tuple((self.rows[d], name) for d, name in self.log.labels(TEACH).items() if d in self.rows)
         self.classes = self.log.extended(self.workspace.asking.classes, self.images)
         self._asking = dataclasses.replace(self.workspace.asking, classes=self.classes)
         self.names = tuple(dict.fromkeys((*self.classes.names, self.classes.other)))
-        self.posterior = self.workspace.posterior.condition(self._given(self._labels), len(self.classes.names))
+        self.posterior = self._conditioned(self._labels)
         self.probabilities = self._columns(self.posterior)
         self._history = dict(list(self._history.items())[-2 * _LONGEST_WINDOW :])
         self._history[self._labels] = self.probabilities.argmax(axis=1)
@@ -109,8 +107,7 @@ class Session:
 
     def _answers_after(self, count: int) -> np.ndarray:
         if (labels := self._labels[:count]) not in self._history:
-            posterior = self.workspace.posterior.condition(self._given(labels), len(self.classes.names))
-            self._history[labels] = self._columns(posterior).argmax(axis=1)
+            self._history[labels] = self._columns(self._conditioned(labels)).argmax(axis=1)
         return self._history[labels]
 
     @property
@@ -122,7 +119,7 @@ class Session:
     def _count(self) -> None:
         """Updates the spot check. Its size stays: to test a promise after each answer would multiply its risk."""
         asking, promise = self._asking, self.workspace.promise
-        common = self.log, self.images, asking.scenes, self.classes, asking.seed, self._size, asking.learnt
+        common = self.log, self.images, self._scenes, self.classes, asking.seed, self._size, asking.learnt
         self.check = spot_check.draw(
             *common, self.workspace.probabilities, tuple(promise.min_recall if promise else ())
         )
@@ -155,15 +152,16 @@ class Session:
         if role != self.log.role(digest) or self.label_of(digest) not in (was, label):
             return False
         if label is None:
-            self.log.withdraw(image, ORIGIN)
+            self.log.withdraw(image, LIVE_PAGE)
         else:
-            self.log.answer(image, label or None, _CONFIRMED if label == was else ORIGIN)
+            self.log.answer(image, label or None, _CONFIRMED if label == was else LIVE_PAGE)
         before, classes = self._history[self._labels], self.classes
         if role == TEACH:
             self._learn()
         if role == TEACH and label:
             self._changes[len(self._labels)] = int(np.sum((before != self._history[self._labels])[self._untaught]))
-        if role == MEASURE or classes != self.classes:
+        scenes, self._scenes = self._scenes, self._asking.scenes
+        if role == MEASURE or classes != self.classes or not np.array_equal(scenes, self._scenes):
             self._count()
         return True
 
@@ -174,8 +172,8 @@ class Session:
     def _choose(self, aim: str) -> int | None:
         if aim not in self._next or self._next[aim] in self.check.reserved:
             barred = self._asking.barred(self.check)
-            rows = choose(self.posterior, 1, barred, self.classes.index.get(aim), self._asking.seed)
-            self.log.ask([self.images[row] for row in rows], TEACH, ORIGIN)
+            rows = choose(self.posterior, self._scenes, 1, barred, self.classes.index.get(aim), self._asking.seed)
+            self.log.ask([self.images[row] for row in rows], TEACH, AIMED if aim else LIVE_PAGE)
             self._next[aim] = int(rows[0]) if len(rows) else None
         return self._next[aim]
 

@@ -21,6 +21,7 @@ import numpy as np
 import scipy.stats
 
 from da_keras import files
+from da_keras.data import fixed_views
 from da_keras.data.sampling import sample
 from da_keras.errors import UserError
 
@@ -93,12 +94,14 @@ class Reference:
         features, cameras: of a sample with one image of each scene.
         counts: `[camera, label]`, of all images.
         repeated: the largest share that one scene has of a camera's images, as an empty belt may.
+        is_fixed: whether the images are a fixed camera's, in which near copies are no burst and no fault.
     """
 
     features: np.ndarray
     cameras: np.ndarray
     counts: np.ndarray
     repeated: float = 0.0
+    is_fixed: bool = False
 
     @classmethod
     def of(
@@ -109,33 +112,34 @@ class Reference:
         seed: int,
         widths: Sequence[int] = (),
         scenes: np.ndarray | None = None,
+        is_fixed: bool = False,
     ) -> "Reference":
         """Takes a row for each target image: the trunk's output, the classifier's, and a name or number of a camera."""
         _, cameras = np.unique(np.zeros(len(features)) if cameras is None else cameras, return_inverse=True)
         counts = np.zeros((cameras.max() + 1, probabilities.shape[1]), np.int64)
         np.add.at(counts, (cameras, probabilities.argmax(axis=1)), 1)
         scenes, parts, repeated = np.arange(len(features)) if scenes is None else scenes, [], 0.0
+        if is_fixed:
+            scenes = fixed_views.dissolved(scenes, fixed_views.is_crowded(scenes))
         for camera in range(len(counts)):
             rows = np.flatnonzero(cameras == camera)
             _, first, sizes = np.unique(scenes[rows], return_index=True, return_counts=True)
             parts.append(rows[first[sample(len(first), max(_MAX_ROWS // len(counts), _LEAST_PER_CAMERA), seed)]])
             repeated = max(repeated, float(sizes.max() - 1) / len(rows))
         rows = np.concatenate(parts)
-        return cls(
-            np.asarray(features[rows, : widths[0] if widths else None], np.float32), cameras[rows], counts, repeated
-        )
+        pooled = np.asarray(features[rows, : widths[0] if widths else None], np.float32)
+        return cls(pooled, cameras[rows], counts, repeated, is_fixed)
 
     def save(self, path: Path) -> None:
         with files.atomic(path) as temporary:
-            np.savez(
-                temporary, features=self.features, cameras=self.cameras, counts=self.counts, repeated=self.repeated
-            )
+            np.savez(temporary, **dataclasses.asdict(self))
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                return cls(arrays["features"], arrays["cameras"], arrays["counts"], float(arrays.get("repeated", 0)))
+                repeated, is_fixed = float(arrays.get("repeated", 0)), bool(arrays.get("is_fixed", False))
+                return cls(arrays["features"], arrays["cameras"], arrays["counts"], repeated, is_fixed)
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is damaged. Delete it and repeat the train command.") from error
 
@@ -185,9 +189,10 @@ class Reference:
                 "Train it again on a larger target."
             )
         count, known, features = len(features), self.features - self._mean, features[:, : self.features.shape[1]]
-        _, first, sizes = np.unique(
-            np.arange(count) if scenes is None else scenes, return_index=True, return_counts=True
-        )
+        scenes = np.arange(count) if scenes is None else scenes
+        if self.is_fixed:  # Only the very same picture again is then one scene.
+            scenes = np.unique(features, axis=0, return_inverse=True)[1]
+        _, first, sizes = np.unique(scenes, return_index=True, return_counts=True)
         chunks = (features[i : i + _MAX_ROWS] - self._mean for i in range(0, count, _MAX_ROWS))
         found = [_nearest(_distances(chunk, known)) for chunk in chunks]
         neighbours, distances = (np.concatenate(parts) for parts in zip(*found, strict=True))

@@ -9,7 +9,7 @@ from da_keras import files
 from da_keras.data.decode.depth import FULL, Ranges
 from da_keras.errors import UserError, brief
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # A member of the .keras archive, a file in a SavedModel's assets.extra, and a property of an ONNX model.
 METADATA = "da_keras.json"
 # The hexadecimal digits in a `model_id`.

@@ -160,7 +160,9 @@ def assemble(
     """
     resized, trunk = keras.Input((backbone.side, backbone.side, 3)), tower.trunk or backbone.frozen_trunk
     features = trunk(layers.Cropping2D(backbone.margin)(resized))
-    network = keras.Model(resized, rule.probabilities(decision, features, tower.head(features)["fc8"]), name="network")
+    outputs = tower.head(features)
+    probabilities = rule.probabilities(decision, features, outputs["fc8"], outputs.get("shift"))
+    network = keras.Model(resized, probabilities, name="network")
     images = keras.Input((None, None, 3), dtype="uint8", name="images")
     resize = layers.Resizing(backbone.side, backbone.side, antialias=True)
     # Given bytes outside a graph, the layer would round its result to bytes, and answer otherwise than the exports.

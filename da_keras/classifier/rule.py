@@ -5,8 +5,8 @@ import numpy as np
 from keras import layers, ops
 
 from da_keras.adaptation.boundary import STEEPNESS, Boundary
-from da_keras.adaptation.decision import Decision
-from da_keras.adaptation.open_set import FLOOR
+from da_keras.adaptation.decision import LEAST_REACH, Decision
+from da_keras.adaptation.outliers import FLOOR
 
 
 def _dense(x: keras.KerasTensor, kernel: np.ndarray, bias: np.ndarray, name: str) -> keras.KerasTensor:
@@ -33,10 +33,15 @@ def _log_odds(boundary: Boundary, features: keras.KerasTensor) -> keras.KerasTen
     return STEEPNESS * (inside - ops.log(outside))
 
 
-def probabilities(decision: Decision, features: keras.KerasTensor, logits: keras.KerasTensor) -> keras.KerasTensor:
+def probabilities(
+    decision: Decision, features: keras.KerasTensor, logits: keras.KerasTensor, shift: keras.KerasTensor | None = None
+) -> keras.KerasTensor:
     scores = layers.Rescaling(1 / decision.temperature, name="calibration")(logits)
     if decision.boundary and (column := decision.unknown) is not None:
-        rival = ops.max(scores, axis=1, keepdims=True) + _log_odds(decision.boundary, features)
+        log_odds = _log_odds(decision.boundary, features)
+        if shift is not None:
+            log_odds += 2 * shift * ops.maximum(ops.abs(log_odds), LEAST_REACH)
+        rival = ops.max(scores, axis=1, keepdims=True) + log_odds
         if column < logits.shape[1]:
             rival = ops.maximum(rival, scores[:, column : column + 1])
         parts = [scores[:, :column], rival, scores[:, column + 1 :]]

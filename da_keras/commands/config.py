@@ -6,7 +6,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ EXPORT_FORMATS = ("saved_model", "onnx", "onnx_fixed", "tflite")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 _PLACES = ("source", "target")
 REPEATABLE = (*_PLACES, "min_recall")
+# These stay with a run, and pass to its updates, until they are given again. Each has the value that takes it back.
+LASTING = {"student": "", "max_error": 100, "min_recall": ("",)}
 _SINGLE_PATHS = ("run_dir", "labels", "weights", "cache_dir", "data_dir")
 
 
@@ -180,12 +182,12 @@ class Config:
             paths["classes"] = os.path.abspath(self.classes)
         return dataclasses.replace(self, **paths)
 
-    def flagfile(self, without: Collection[str] = ()) -> str:
-        """The settings as an absl flagfile."""
-        lines = []
-        for name, value in dataclasses.asdict(self).items():
-            if name in without:
-                continue
+    def flagfile(self, is_update: bool = False) -> str:
+        """The settings as an absl flagfile. An update has its parent's backbone, and must say what it does not keep."""
+        lines, values = [], dataclasses.asdict(self)
+        if is_update:
+            values |= {name: values[name] or nothing for name, nothing in LASTING.items()} | {"backbone": None}
+        for name, value in values.items():
             if isinstance(value, bool):
                 lines.append(f"--{name}" if value else f"--no{name}")
             elif name in REPEATABLE:

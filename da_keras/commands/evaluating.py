@@ -14,6 +14,7 @@ from da_keras.commands import cli
 from da_keras.data import collection, reading, scenes
 from da_keras.data.entry import Entry
 from da_keras.data.places import Places
+from da_keras.data.problem import NO_CLASS
 from da_keras.errors import UserError
 from da_keras.evaluation import galleries, pages, privacy, scoring, summary, thumbnails
 from da_keras.evaluation.intervals import Sample
@@ -71,9 +72,13 @@ class _Model:
         readable.check_losses("labelled set", keep_classes=False)
         return found
 
+    def _labels(self, entries: Sequence[Entry]) -> np.ndarray:
+        classes = self.runtime.classes
+        return np.array([classes.index.get(classes.match(str(entry.label)) or "", NO_CLASS) for entry in entries])
+
     def _near_copies(self, entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray]:
         """By the features of the run's trunk, or else by the best that there are."""
-        keras = self.runtime
+        keras, labels = self.runtime, self._labels(entries)
         if self.stored and not self.is_the_runs:
             cli.start_tensorflow()
             keras = runtimes.open_model(self.stored.run.model)
@@ -85,18 +90,21 @@ class _Model:
             cached, widths = CachedClassifier(keras.classifier, self.places), keras.classifier.widths
             entries, read = [entry for entry, _ in cached.checked(entries)], cached.features
         features = read(entries)
-        learnt = self.stored.learnt[1] if self.stored else features[:0]
-        return scenes.copies_of(learnt.reshape(-1, sum(widths)), features, widths, entries, read)
+        learnt, taught = self.stored.learnt_features if self.stored else (features[:0], labels[:0])
+        is_fixed = bool(self.stored and self.stored.observations.is_fixed)
+        learnt, labels = learnt.reshape(-1, sum(widths)), np.append(labels, taught)
+        return scenes.copies_of(learnt, features, widths, entries, read, labels, is_fixed)
 
     def screen(self, entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray]:
-        """Whether the model has learnt the label of each distinct image or of a near copy; and each one's scene."""
+        """Whether the model has learnt the label of each distinct image or of its scene; and each one's scene."""
         taught, groups = np.zeros(len(entries), bool), np.arange(len(entries))
         rows = np.array([self._row_of.get(entry.digest, -1) for entry in entries])
         own = rows >= 0
         if self.stored:
-            taught = np.array([entry.digest in self.stored.learnt[0] for entry in entries])
-            taught[own] |= self.stored.has_taught[rows[own]]
-            groups[own] = len(entries) + self.stored.scenes[rows[own]]
+            taught = np.array([entry.digest in self.stored.learnt for entry in entries])
+            their_scenes, has_taught = self.stored.scenes_with(rows[own], self._labels(entries)[own])
+            taught[own] |= has_taught
+            groups[own] = len(entries) + their_scenes
         if not (own | taught).all():
             here = np.array([entry.content is not None or entry.path.is_file() for entry in entries])
             copies, groups[here] = self._near_copies(

@@ -24,14 +24,13 @@ def _under(name: str, found: Collection) -> Collection:
     return dataclasses.replace(found, entries=entries)
 
 
-def _read_sources(config: Config) -> tuple[dict[str, Collection], Classes]:
-    alone = len(config.source) == 1
-    read = [
-        reading.read_source(spec, config.places, config.top_folders_are_classes, alone=alone) for spec in config.source
-    ]
-    classes, renamings = Classes.union([classes for _, classes in read])
+def _read_sources(config: Config, inherited: tuple[Classes, int] | None) -> tuple[dict[str, Collection], Classes]:
+    specs, alone = config.source[1:] if inherited else config.source, len(config.source) == 1
+    read = [reading.read_source(spec, config.places, config.top_folders_are_classes, alone=alone) for spec in specs]
+    several = [classes for _, classes in read]
+    classes, renamings = Classes.updated(*inherited, several) if inherited else Classes.union(several)
     sources = {}
-    for name, (found, _), renaming in zip(short_names(config.source), read, renamings, strict=True):
+    for name, (found, _), renaming in zip(short_names(specs), read, renamings, strict=True):
         entries = [dataclasses.replace(entry, label=renaming[entry.label or ""]) for entry in found.entries]
         sources[name] = dataclasses.replace(found, entries=entries)
     return sources, classes
@@ -47,7 +46,7 @@ def _read_targets(config: Config, classes: Classes) -> dict[str, Collection]:
 class Intake:
     """The checked files of each source and target by its name, with all the labels that came with them.
 
-    Without sources the run starts from the class names, or from an earlier run.
+    An update has only the sources that it adds to its parent's. A run from class names has none.
     """
 
     sources: dict[str, Collection]
@@ -55,11 +54,11 @@ class Intake:
     classes: Classes
 
     @classmethod
-    def read(cls, config: Config, inherited: Classes | None = None) -> "Intake":
-        """`inherited` are the classes of the finished run that `--source` names, if it names one."""
-        if inherited:
-            return cls({}, _read_targets(config, inherited), inherited)
-        sources, classes = ({}, read_class_names(config.classes)) if config.classes else _read_sources(config)
+    def read(cls, config: Config, inherited: tuple[Classes, int] | None = None) -> "Intake":
+        """If the first source is a finished run, `inherited` has its classes, as `Classes.updated` takes them."""
+        sources, classes = (
+            ({}, read_class_names(config.classes)) if config.classes else _read_sources(config, inherited)
+        )
         return cls(sources, _read_targets(config, classes), classes)
 
     def with_classes(self, classes: Classes, config: Config) -> "Intake":

@@ -106,12 +106,12 @@ class Results:
         seen, images, doubted = base.seen, self._setup.arrays(problem, self.parent), []
         if problem.sources:
             with waiting("Looking for wrong labels in the source"):
-                scenes = images.scenes("source", seen.source, base.tower)
-                doubted = suspects.find(seen.source, seen.widths, seen.labels, scenes, seed)
+                own = seen.source[-len(problem.source.images) :]  # An update has its parent's rows before them.
+                scenes = images.near_copies("source", own, base.tower)
+                doubted = suspects.find(own, seen.widths, problem.source.labels, scenes, seed)
         digests = {image.digest for image in problem.source.images} | inherited_digests(run)
         learnt = np.array([image.digest in digests for image in problem.target.images])
-        if (labelled := seen.labels >= 0).any():  # A parent's examples of `unknown` are mostly its own guesses.
-            learnt |= images.copies(dataclasses.replace(seen, source=seen.source[labelled]), base.tower)
+        learnt |= images.learnt(seen, base.tower)
         found = {"suspects": doubted, "learnt": np.flatnonzero(learnt)}
         state.save(staged, base, {"content": content_id(self.intake.hashes()), **found})
         return base, found
@@ -120,11 +120,11 @@ class Results:
         # A promise is proved on the spot check, which must then have no part in the confidence.
         sample = None if self._promise else asking.check()[0].sample
         fitted = pipeline.fit(self.problem, self._setup, base=base, measure=None if sample is None else sample.measured)
-        if new_model:
-            return fitted
-        stored = arrays.load(self.directory.answers, mapped=False)
-        answers = {name: stored[name] for name in ("probabilities", "temperature")}
-        return dataclasses.replace(fitted, outcome=dataclasses.replace(fitted.outcome, **answers))
+        changes: dict[str, Any] = {"seen": base.seen.with_scenes(asking.scenes)}
+        if not new_model:
+            stored = arrays.load(self.directory.answers, mapped=False)
+            changes |= {name: stored[name] for name in ("probabilities", "temperature")}
+        return dataclasses.replace(fitted, outcome=dataclasses.replace(fitted.outcome, **changes))
 
     def _stage(self, staged: RunDirectory, new_model: bool, new_student: bool) -> None:
         run, config, problem = self.directory, self.plan.config, self.problem
@@ -198,7 +198,7 @@ class Results:
         }
         arrays.save(staged.answers, answers)
         common = seen.target, outcome.probabilities, seen.target_domains, self.plan.config.seed
-        Reference.of(*common, widths=seen.widths, scenes=seen.scenes).save(staged.reference)
+        Reference.of(*common, widths=seen.widths, scenes=seen.scenes, is_fixed=seen.is_fixed).save(staged.reference)
 
     def _distil(self, staged: RunDirectory, teacher: Outcome, asking: Asking) -> dict[str, Any]:
         backbone, problem = self.plan.student(), self.problem
@@ -227,7 +227,7 @@ class Results:
         """Writes the two files of a version that hold paths. They follow the data when it moves."""
         labels = str(self.directory.labels_used) if folder.labels_used.exists() else ""
         config = dataclasses.replace(self.plan.config, labels=labels).with_absolute_paths()
-        files.write_text(folder.flags, config.flagfile(without=("backbone",) if self.parent else ()))
+        files.write_text(folder.flags, config.flagfile(is_update=bool(self.parent)))
         dataclasses.replace(self.intake.listing(), classes=self.problem.classes).save(folder.listing)
 
     @waiting("Choosing the images to label")
@@ -240,7 +240,7 @@ class Results:
             self.annotations, target.entries, self.intake.classes, [target.images[row] for row in check.rows], run.keep
         )
         if not (run.to_label.exists() and run.label_page.exists() and run.ledger.get("skipped") == skipped):
-            posterior = Posterior.load(run.posterior).condition(target.given, len(target.classes.names))
+            posterior = Posterior.load(run.posterior).condition(target.given, target.asked, len(target.classes.names))
             rows = asking.to_teach(posterior, check)
             run.write_table(run.to_label, *tables.to_label(self.problem, rows))
             labelling.write_page(run)

@@ -8,12 +8,11 @@ from typing import Any
 
 from da_keras import files
 from da_keras.backbones import HUB_PREFIX, KERAS_SUFFIX
-from da_keras.commands.config import Config
+from da_keras.commands.config import LASTING, Config
+from da_keras.data.places import TFDS_PREFIX
 from da_keras.errors import UserError
 from da_keras.store.directory import RunDirectory
 
-# These stay with a run until they are given again.
-_LASTING = ("student", "max_error", "min_recall")
 _OF_THE_TRUNK = ("backbone", "image_size", "whole_frame", "inner_layers")
 
 
@@ -22,6 +21,7 @@ class Command:
     """The flags of `train`, with what the run remembers.
 
     Attributes:
+        config: an update's `source` has its parent first.
         given: the names of the settings that the user chose.
         updates: the id of the run that `--source` names, if it names one. It is empty if that is not known.
         parent: that run, if it is still there.
@@ -44,12 +44,16 @@ class Command:
         parent, updates, own_trunk = _parent(config), None, record["own_trunk"]
         if parent:
             theirs = parent.record()
+            config = _starting_from(config, parent.path)
+            if not resumes:
+                kept = {name: value for name, value in _passed_on(theirs).items() if name not in flags}
+                config = dataclasses.replace(config, **kept)
             updates, own_trunk = theirs["id"], own_trunk if resumes else not _has_published_trunk(theirs)
             config = dataclasses.replace(config, **_of_the_trunk(theirs["settings"], flags, parent.path))
-        elif "parent" in record["start"] and run.inherited.exists() and _is_gone(config.source):
-            updates = record["start"]["parent"]
+        elif "parent" in record["start"] and run.inherited.exists() and (gone := _gone(config.source)):
+            config, updates = _starting_from(config, gone), record["start"]["parent"]
         if updates is not None and not parent:
-            dataclasses.replace(config, source=()).check_paths(("target", "run_dir"))
+            dataclasses.replace(config, source=config.source[1:]).check_paths(("target", "run_dir"))
         else:
             config.check_paths()
         run.refuse_foreign()
@@ -81,11 +85,11 @@ def _remembered(run: RunDirectory, flags: Mapping[str, Any]) -> dict[str, Any]:
     record = run.record()
     if "target" in flags:
         defaults = {name: value for name, value in record["settings"].items() if name not in record["given"]}
-        return defaults | {name: record["options"][name] for name in _LASTING}
+        return defaults | {name: record["options"][name] for name in LASTING}
 
     def followed(spec: str) -> str:
         places = run.places_of(Path(spec)) if os.path.isabs(spec) else ()
-        is_run = "parent" in record["start"] and spec in stored["source"]
+        is_run = "parent" in record["start"] and spec in stored["source"][:1]
         found = (path for path in places if (RunDirectory(path).is_claimed if is_run else path.exists()))
         return next((str(path) for path in found if path.name == Path(spec).name), spec)
 
@@ -95,16 +99,27 @@ def _remembered(run: RunDirectory, flags: Mapping[str, Any]) -> dict[str, Any]:
     return stored | ({"source": (), "classes": ""} if {"source", "classes"} & set(flags) else {})
 
 
-def _is_gone(source: Sequence[str]) -> bool:
-    return len(source) == 1 and not os.path.exists(source[0])
+def _gone(source: Sequence[str]) -> Path | None:
+    """The first source that is not there."""
+    return next((Path(spec) for spec in source if not (spec.startswith(TFDS_PREFIX) or os.path.exists(spec))), None)
+
+
+def _starting_from(config: Config, parent: Path) -> Config:
+    return dataclasses.replace(config, source=tuple(sorted(config.source, key=lambda spec: Path(spec) != parent)))
+
+
+def _passed_on(record: Mapping[str, Any]) -> dict[str, Any]:
+    """What an update keeps of its parent's flags, besides the trunk."""
+    chosen = {name: record["settings"][name] for name in record["given"] if name == "unknown"}
+    return chosen | {name: record["options"][name] for name in LASTING}
 
 
 def _parent(config: Config) -> RunDirectory | None:
     runs = [run for run in map(RunDirectory, config.source) if run.is_claimed]
     if not runs:
         return None
-    if len(config.source) > 1:
-        raise UserError(f"--source: {runs[0].path} is a run directory, and must then be the only source.")
+    if len(runs) > 1:
+        raise UserError(f"--source: {runs[0].path} and {runs[1].path} are both runs. An update starts from one.")
     if Path(config.run_dir).resolve().is_relative_to(runs[0].path.resolve()):
         raise UserError(
             f"--run_dir must lie outside {runs[0].path}, which stays as it is. To add labels, pass --labels."

@@ -106,6 +106,16 @@ class Classes:
         numbers = {written: min(meant) for written, meant in meanings.items() if len(meant) == 1}
         return Classes(tuple(sorted(names)), numbers), renamings
 
+    def updated(self, sourced: int, several: Sequence["Classes"]) -> tuple["Classes", list[dict[str, str]]]:
+        """Like `union`, for a run's classes and those of further sources. The run's keep their order.
+
+        Its first `sourced` have a source. The others have labels alone, and stay last unless they get one now.
+        """
+        both, (_, *renamings) = Classes.union([self, *several])
+        given = sorted({name for renaming in renamings for name in renaming.values()})
+        names = tuple(dict.fromkeys((*self.names[:sourced], *given, *self.names)))
+        return Classes(names, both.numbers if several else self.numbers), renamings
+
 
 def _cells(line: str) -> list[str]:
     return next(csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True), [])

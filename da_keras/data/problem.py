@@ -17,11 +17,15 @@ NO_CLASS = -2
 
 @dataclasses.dataclass(frozen=True)
 class Domain:
-    """Images from one place, and for each a class index, `NO_LABEL` or `NO_CLASS`. The entries carry no labels."""
+    """Images from one place, and for each a class index, `NO_LABEL` or `NO_CLASS`. The entries carry no labels.
+
+    `asked` tells of each label whether it answers one of our questions. By default the user picked them all.
+    """
 
     name: str
     images: Sequence[Entry]
     labels: np.ndarray
+    asked: np.ndarray | None = None
 
     @classmethod
     def labelled(cls, name: str, entries: Sequence[Entry], classes: Classes) -> "Domain":
@@ -41,12 +45,15 @@ class Rows(NamedTuple):
     images: Sequence[Entry]
     labels: np.ndarray
     domains: np.ndarray
+    asked: np.ndarray
 
     @classmethod
     def of(cls, domains: Sequence[Domain]) -> "Rows":
         images = [image for domain in domains for image in domain.images]
         labels = np.array([label for domain in domains for label in domain.labels], np.int32)
-        return cls(images, labels, np.repeat(np.arange(len(domains)), [len(domain.images) for domain in domains]))
+        positions = np.repeat(np.arange(len(domains)), [len(domain.images) for domain in domains])
+        asked = [np.zeros(len(domain.images), bool) if domain.asked is None else domain.asked for domain in domains]
+        return cls(images, labels, positions, np.concatenate([np.zeros(0, bool), *asked]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,8 @@ _FAINT = 0.25
 _BLANK = 2.0
 # The weight of plain differences. They are all that tells smooth pictures apart, such as enlarged digits.
 _COARSE = 4.0
+# Two pictures show one view if this share of the first's edges is in the second too, with this local correlation.
+_KEPT_EDGES, _SAME_EDGE = 0.4, 0.9
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -50,3 +52,15 @@ def agreement(a: np.ndarray, b: np.ndarray) -> float:
         return 1.0
     x, y = (ndimage.gaussian_filter(picture, 0.8) for picture in (a[*_POINTS], _aligned(a, b)))
     return _cosine(_detail(x), _detail(y)) - _COARSE * (1 - _cosine(x - x.mean(), y - y.mean()))
+
+
+def is_same_view(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether much of one thumbnail's structure lies at the same place in the other, whatever else has changed."""
+    slopes_a, slopes_b = (np.array(np.gradient(ndimage.gaussian_filter(picture, 1))) for picture in (a, b))
+
+    def local(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return ndimage.uniform_filter((x * y).sum(axis=0), SIDE // 8)
+
+    energy = local(slopes_a, slopes_a).clip(0)
+    is_kept = local(slopes_a, slopes_b) > _SAME_EDGE * np.sqrt(energy * local(slopes_b, slopes_b).clip(0))
+    return bool(np.sqrt(energy)[is_kept].sum() > _KEPT_EDGES * np.sqrt(energy).sum())

@@ -17,7 +17,7 @@ from PIL import Image
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from da_keras.data import registration
+from da_keras.data import fixed_views, registration
 from da_keras.data.entry import Entry
 from da_keras.data.sampling import sample
 
@@ -145,8 +145,26 @@ def group(
 
 
 def copies_of(
-    others: np.ndarray, features: np.ndarray, widths: Sequence[int], images: Sequence[Entry], read: Read, seed: int = 0
+    others: np.ndarray,
+    features: np.ndarray,
+    widths: Sequence[int],
+    images: Sequence[Entry],
+    read: Read,
+    labels: np.ndarray | None = None,
+    is_fixed: bool = False,
+    seed: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each image is a near copy of one that is known only by its row of `others`; and each image's scene."""
+    """Whether each image is of the same scene as one that is known only by its row of `others`; and each one's scene.
+
+    Args:
+        labels: those of the images, and then of the others. A group that holds two is not one scene.
+        is_fixed: whether the camera is known to be fixed. No crowded group is then one scene.
+    """
     scenes = group(np.concatenate([features, others]), widths, images, read, seed)
+    if is_fixed:
+        own = scenes[: len(features)]
+        crowded = np.append(scenes[fixed_views.is_crowded(scenes)], own[fixed_views.is_crowded(own)])
+        scenes = fixed_views.dissolved(scenes, np.isin(scenes, crowded))
+    scenes = fixed_views.split_views(scenes, images, seed)
+    scenes = scenes if labels is None else fixed_views.split(scenes, labels)
     return np.isin(scenes[: len(features)], scenes[len(features) :]), scenes[: len(features)]

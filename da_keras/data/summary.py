@@ -14,8 +14,8 @@ def summarise(source: Collection, target: Collection, classes: Classes) -> list[
     labelled = sum(entry.label is not None for entry in target.entries)
     others = sum(entry.label == classes.other for entry in target.entries)
     lines = [
-        f"Source: {len(source.entries)} images in {len(classes.names)} classes: "
-        + ", ".join(f"{name} {counts[name]}" for name in classes.names)
+        f"Source: {len(source.entries)} images in {len(counts)} class{'es' * (len(counts) > 1)}: "
+        + ", ".join(f"{name} {counts[name]}" for name in classes.names if counts[name])
         if source.entries
         else f"Classes: {', '.join(classes.names)}",
         f"Target: {len(target.entries)} images, "

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from da_keras.data import fixed_views
 from da_keras.data.collection import Collection
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_LABEL, Problem
@@ -18,13 +19,13 @@ class Truth:
     """A problem's target, with each camera's files as they came.
 
     Attributes:
-        scenes: each row's.
+        groups: each row's scene, before the labels that came with the target split any.
         barred: rows whose labels the model has learnt elsewhere, besides those that are files of the source.
     """
 
     problem: Problem
     cameras: Mapping[str, Collection]
-    scenes: np.ndarray
+    groups: np.ndarray
     barred: np.ndarray | None = None
 
     @functools.cached_property
@@ -40,6 +41,19 @@ class Truth:
     @functools.cached_property
     def entries(self) -> list[Entry]:
         return [entry for camera in self.cameras.values() for entry in camera.entries]
+
+    @functools.cached_property
+    def _labelled_files(self) -> np.ndarray:
+        """`[2, N]`: the row and the true column of each file that came with a label."""
+        columns = {UNKNOWN: unknown_column(self.problem.classes.names), **self.problem.classes.index}
+        pairs = [(self.row_of[entry.digest], columns[entry.label]) for entry in self.entries if entry.label in columns]
+        return np.array(pairs, int).reshape(-1, 2).T
+
+    @functools.cached_property
+    def scenes(self) -> np.ndarray:
+        labels = np.full(len(self.groups), NO_LABEL)
+        labels[self._labelled_files[0]] = self._labelled_files[1]
+        return fixed_views.split(self.groups, labels)
 
     @functools.cached_property
     def taught(self) -> np.ndarray:
@@ -58,9 +72,7 @@ class Truth:
     @functools.cached_property
     def files(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the true column of each file that came with a label and may be scored."""
-        columns = {UNKNOWN: unknown_column(self.problem.classes.names), **self.problem.classes.index}
-        pairs = [(self.row_of[entry.digest], columns[entry.label]) for entry in self.entries if entry.label in columns]
-        rows, labels = np.array(pairs, int).reshape(-1, 2).T
+        rows, labels = self._labelled_files
         return rows[self.fair[rows]], labels[self.fair[rows]]
 
     @functools.cached_property

@@ -22,7 +22,6 @@ class Task:
         inputs: the frozen trunk's pooled output, or under `--finetune` uint8 images.
         frozen: when fine-tuning starts from pretrained weights, the same task on frozen features.
         posterior: the adaptation model's, if it has been fitted.
-        layers: all of the frozen trunk's layers for the target, unless the trunk is to be trained.
         start: the baseline, if it has been trained already.
     """
 
@@ -31,7 +30,6 @@ class Task:
     num_classes: int
     frozen: "Task | None" = None
     posterior: Posterior | None = None
-    layers: np.ndarray | None = None
     start: Tower | None = None
 
     @property

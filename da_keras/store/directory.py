@@ -88,7 +88,7 @@ class RunDirectory:
 
     @property
     def posterior(self) -> Path:
-        return self.state / "posterior.npz"
+        return self.state / "predictor.npz"
 
     @property
     def head(self) -> Path:
@@ -198,7 +198,8 @@ class RunDirectory:
                     files.remove(leftover)
             self._move_in()
             if migration.is_due(self):
-                files.remove(self.evidence)  # It is made again, in today's form.
+                if self.record()["format_version"] < migration.FIRST_WITH_EVIDENCE:
+                    files.remove(self.evidence)  # It is made again, in today's form.
                 with self.transaction() as staged:
                     migration.migrate(self, staged)
             yield

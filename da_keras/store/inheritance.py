@@ -7,12 +7,13 @@ import keras
 import numpy as np
 
 from da_keras import files
+from da_keras.adaptation import Earlier
 from da_keras.classifier.model import load_classifier
 from da_keras.data.classes import Classes
 from da_keras.errors import UserError
 from da_keras.features.precision import true_float32
 from da_keras.fitted import Examples, Parent
-from da_keras.store import arrays, state
+from da_keras.store import arrays, observed
 from da_keras.store.directory import RunDirectory
 from da_keras.store.stored_target import StoredTarget
 
@@ -44,13 +45,16 @@ def _values(parent: RunDirectory, seed: int) -> dict[str, Any]:
             "Repeat its own train command once, which adds that and leaves a finished model as it is."
         )
     rejected = target.probabilities.argmax(axis=1) == len(target.classes.names)
-    examples = Examples.of(state.observations(arrays.load(parent.state)), target.given, rejected, seed)
+    examples = Examples.of(target.observations, target.given, target.asked, rejected, seed)
     return {
         "features": examples.features,
         "labels": examples.labels,
         "domains": examples.domains,
+        "sourced_classes": examples.classes,
+        **observed.earlier_values(examples.earlier),
         "name_embeddings": examples.names,
-        "digests": np.array(sorted(target.learnt[0]), str),
+        "nuisances": examples.nuisances,
+        "digests": np.array(sorted(target.learnt), str),
         "classes": target.classes.names,
         "class_numbers": dict(target.classes.numbers),
         "model_sha256": files.sha256(parent.model),
@@ -78,9 +82,11 @@ def take(run: RunDirectory, parent: RunDirectory, needs_trunk: bool, seed: int) 
                 load_classifier(model).head.save(temporary)
 
 
-def classes(run: RunDirectory) -> Classes:
+def classes(run: RunDirectory) -> tuple[Classes, int]:
+    """The parent's, and how many of them have a source or a name. The others have labels alone."""
     values = arrays.load(run.inherited)
-    return Classes(tuple(values["classes"]), values["class_numbers"])
+    names = tuple(values["classes"])
+    return Classes(names, values["class_numbers"]), values.get("sourced_classes", len(names))
 
 
 def parent(run: RunDirectory) -> Parent:
@@ -95,5 +101,14 @@ def parent(run: RunDirectory) -> Parent:
             return np.concatenate([head(part).numpy() for part in np.array_split(features, 1 + len(features) // 1024)])
 
     values = arrays.load(run.inherited)
-    examples = Examples(values["features"], values["labels"], values["domains"], values["name_embeddings"])
-    return Parent(examples, len(values["classes"]), predict)
+    theirs, sourced = classes(run)
+    examples = Examples(
+        features=values["features"],
+        labels=values["labels"],
+        domains=values["domains"],
+        classes=sourced,
+        earlier=observed.earlier(values) or Earlier.none(values["features"].shape[1]),
+        names=values["name_embeddings"],
+        nuisances=values.get("nuisances"),
+    )
+    return Parent(examples, theirs, predict)

@@ -1,4 +1,4 @@
-"""Brings a run of format 1 (version 0.3) or 2 (0.4) to today's. No other module knows that they existed.
+"""Brings a run of format 1 (version 0.3), 2 (0.4) or 3 (0.5) to today's.
 
 The model, its exports, the tables and the checkpoints stay as they are. No image is read, and TensorFlow is not needed.
 """
@@ -46,6 +46,9 @@ _FORMAT_1_DEFAULTS = {
 # How format 1 behaved where there is now a setting.
 _FORMAT_1_BEHAVIOUR = {"whole_frame": False, "unknown": "never", "optimizer": "sgd", "augment": False}
 
+# Earlier formats hold their evidence in another form.
+FIRST_WITH_EVIDENCE = 3
+
 _Rows = Sequence[Mapping[str, str]]
 
 
@@ -65,6 +68,10 @@ def migrate(old: RunDirectory, new: RunDirectory) -> None:
 
 def _migrate(old: RunDirectory, new: RunDirectory) -> None:
     stored = old.record()
+    if stored["format_version"] == 3:
+        # Its state lacks today's posterior, which the next `train` adds. All else reads as it is.
+        write_json(new.record_file, stored)
+        return
     stored = _format_2_of(stored) if stored["format_version"] == 1 else stored
     record, content, log = _record(old, stored), content_id(stored["data"]), Log(new.annotations)
     rows, seen = _rows(old.comparison), _outcome(old)

@@ -1,5 +1,6 @@
 """`state/`: all that is learnt without a label of the target, from which each round of labels starts."""
 
+import dataclasses
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,39 +10,21 @@ import keras
 import numpy as np
 
 from da_keras import pipeline
-from da_keras.adaptation import Observations, Posterior
+from da_keras.adaptation import Posterior
 from da_keras.classifier.model import load_classifier
 from da_keras.data.problem import Problem
 from da_keras.errors import UserError, brief
 from da_keras.fitted import Base, Parent
-from da_keras.store import arrays
+from da_keras.store import arrays, observed
 from da_keras.store.directory import RunDirectory
 from da_keras.training.tower import Tower
-
-# The fields of `Observations`, by the names that they are stored under.
-_OBSERVED = {
-    "source": "source",
-    "source_labels": "labels",
-    "source_domains": "source_domains",
-    "target": "target",
-    "target_domains": "target_domains",
-    "scenes": "scenes",
-    "classes": "classes",
-    "name_embeddings": "names",
-    "blanks": "blanks",
-}
-
-
-def observations(values: Mapping[str, Any]) -> Observations:
-    return Observations(widths=tuple(values["widths"]), **{field: values[name] for name, field in _OBSERVED.items()})
 
 
 def save(run: RunDirectory, base: Base, others: Mapping[str, Any]) -> None:
     """`others` has `content`, the id of the images. A fine-tuned trunk is stored only once, in `model.keras`."""
-    values = {name: getattr(base.seen, field) for name, field in _OBSERVED.items()}
     losses = {stage: {name: steps.tolist() for name, steps in terms.items()} for stage, terms in base.histories.items()}
     about = {"adapted": base.tower.adapted, "baseline_name": base.baseline_name, "losses": losses}
-    arrays.save(run.state, {**values, **about, **others, "widths": base.seen.widths, "baseline": base.baseline})
+    arrays.save(run.state, {**observed.to_values(base.seen), **about, **others, "baseline": base.baseline})
     base.posterior.save(run.posterior)
     base.tower.head.save(run.head)
 
@@ -75,7 +58,9 @@ def load(run: RunDirectory, problem: Problem, setup: pipeline.Setup, parent: Par
         raise
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{run.state} is damaged ({brief(error)}). Delete it and repeat the train command.") from error
+    stages = values.get("losses", {}).items()
+    losses = {stage: {name: np.array(steps) for name, steps in terms.items()} for stage, terms in stages}
     if posterior is None:
-        return pipeline.recall(problem, setup, tower, values["baseline"], values["baseline_name"], parent)
-    losses = {stage: {name: np.array(v) for name, v in terms.items()} for stage, terms in values["losses"].items()}
-    return Base(tower, observations(values), posterior, values["baseline"], values["baseline_name"], losses)
+        base = pipeline.recall(problem, setup, tower, values["baseline"], values["baseline_name"], parent)
+        return dataclasses.replace(base, histories=losses)
+    return Base(tower, observed.from_values(values), posterior, values["baseline"], values["baseline_name"], losses)

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from da_keras import files
+from da_keras.adaptation import Observations
 from da_keras.annotation.asking import Asking
 from da_keras.annotation.log import Log
+from da_keras.data import fixed_views
 from da_keras.data.classes import Classes
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_LABEL
 from da_keras.data.unknown import output_names
 from da_keras.evaluation.guarantees import Promise
-from da_keras.store import arrays
+from da_keras.store import arrays, observed
 from da_keras.store.directory import RunDirectory
 from da_keras.store.listing import Listing
 
@@ -89,8 +91,15 @@ class StoredTarget:
         return self._answers["given"]
 
     @property
-    def scenes(self) -> np.ndarray:
-        return self._state["scenes"]
+    def asked(self) -> np.ndarray:
+        """Whether each of those labels answers a question of ours."""
+        return Log(self.run.annotations).as_asked(self.images) & (self.given != NO_LABEL)
+
+    @functools.cached_property
+    def observations(self) -> Observations:
+        """What the run was fitted to, with the scenes that its labels have split."""
+        seen = observed.from_values(self._state)
+        return seen.with_scenes(fixed_views.split(seen.scenes, self.given))
 
     @property
     def features(self) -> np.ndarray:
@@ -121,22 +130,29 @@ class StoredTarget:
     def taught(self) -> set[str]:
         return {digest for digest, label in zip(self.digests, self.given, strict=True) if label != NO_LABEL}
 
-    @functools.cached_property
-    def has_taught(self) -> np.ndarray:
-        """Whether each row is of a scene whose label the model has learnt, here or elsewhere."""
-        rows = np.append(np.flatnonzero(self.given != NO_LABEL), self._state["learnt"]).astype(int)
-        return np.isin(self.scenes, self.scenes[rows])
+    def scenes_with(self, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' scenes, given their labels too; and whether the model has learnt a label of each scene."""
+        known = self.given.copy()
+        known[rows] = labels
+        scenes = fixed_views.split(self.observations.scenes, known)
+        learnt = np.append(np.flatnonzero(self.given != NO_LABEL), self._state["learnt"]).astype(int)
+        return scenes[rows], np.isin(scenes[rows], scenes[learnt])
 
     @functools.cached_property
-    def learnt(self) -> tuple[set[str], np.ndarray]:
-        """The digests, and the features, of the images whose labels taught the model or any that it is an update of."""
-        digests = {entry.digest for entry in self._listing.source} | self.taught | inherited_digests(self.run)
-        taught = self.features[(self.given != NO_LABEL)[: len(self.features)]]
-        return digests, np.concatenate([self._state["source"][self._state["source_labels"] >= 0], taught])
+    def learnt(self) -> set[str]:
+        """The digests of the images whose labels taught the model, or any that it is an update of."""
+        return {entry.digest for entry in self._listing.source} | self.taught | inherited_digests(self.run)
+
+    @functools.cached_property
+    def learnt_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those images' features, and their labels."""
+        (features, labels), rows = self.observations.labelled(), np.flatnonzero(self.given != NO_LABEL)
+        rows = rows[rows < len(self.features)]
+        return np.concatenate([features, self.features[rows]]), np.append(labels, self.given[rows])
 
     def asking(self, log: Log) -> Asking:
         classes, seed = log.extended(self.classes, self.images), self.run.record()["settings"]["seed"]
-        return Asking(log, self.images, self.scenes, classes, seed, self._state["learnt"])
+        return Asking(log, self.images, self._state["scenes"], classes, seed, self._state["learnt"])
 
     @property
     def promise(self) -> Promise:

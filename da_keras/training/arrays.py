@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from da_keras.adaptation import Observations
-from da_keras.data import probes, rows, scenes
+from da_keras.data import fixed_views, nuisances, probes, rows, scenes
 from da_keras.data.entry import Entry
-from da_keras.data.problem import Problem
+from da_keras.data.problem import NO_LABEL, Problem
 from da_keras.errors import UserError
 from da_keras.features import names
 from da_keras.features.reader import FeatureReader
@@ -20,7 +20,7 @@ from da_keras.training.tower import Tower
 
 @dataclasses.dataclass(frozen=True)
 class Arrays:
-    """A problem without sources has the examples of its `parent`, or else only its class names."""
+    """An update has the examples of its `parent` besides any sources. With neither, there are only the class names."""
 
     problem: Problem
     reader: FeatureReader
@@ -46,12 +46,24 @@ class Arrays:
         side, cache = self.reader.backbone.side, self.reader.backbone.cache
         return {role: rows.pixel_rows(images, side, cache, role) for role, images in self._images.items() if images}
 
+    @functools.cached_property
+    def _columns(self) -> np.ndarray:
+        """The problem's index of each of the parent's classes."""
+        return np.array([self.problem.classes.index[name] for name in self.parent.classes.names] if self.parent else [])
+
+    @functools.cached_property
+    def _classes(self) -> int:
+        """How many have a source or a name. An update's others have only the labels of its parent."""
+        if not self.parent:
+            return len(self.problem.classes.names)
+        return max(self.parent.examples.classes, int(self.problem.source.labels.max(initial=0)) + 1)
+
     def _names(self) -> np.ndarray | None:
         backbone = self.reader.backbone
         if self.parent and not backbone.text_tower:  # A fine-tuned trunk has left its text tower behind.
             known = self.parent.examples.names
-            return known if known is not None and len(known) == self.parent.classes else None
-        found = names.embed(backbone, self.problem.classes.names[: self.parent.classes if self.parent else None])
+            return known if known is not None and len(known) == self._classes else None
+        found = names.embed(backbone, self.problem.classes.names[: self._classes])
         if found is None and not (self.problem.sources or self.parent):
             raise UserError(
                 "--classes needs a pretrained backbone that reads text, such as siglip2_base, with its tokenizer. "
@@ -59,28 +71,66 @@ class Arrays:
             )
         return found
 
-    def _shaken(self, tower: Tower | None, images: Sequence[Entry]) -> np.ndarray:
-        backbone, role = self.reader.backbone, "shaken copies"
+    def read(self, tower: Tower | None, role: str, images: Sequence[Entry]) -> np.ndarray:
+        """The features of a few further images."""
+        backbone = self.reader.backbone
         if not (tower and tower.trunk):
             return self.reader.rows(images, role)
         return tower.features(rows.pixel_rows(images, backbone.side, backbone.cache, role), role, backbone.cache)
 
-    def scenes(self, role: str, features: np.ndarray, tower: Tower | None = None) -> np.ndarray:
-        """Groups the near copies in the "source" or the "target", given the features that `observe(tower)` has."""
-        read = functools.partial(self._shaken, tower)
+    def _nuisances(self, source: np.ndarray, tower: Tower | None) -> np.ndarray | None:
+        if self.parent and self.parent.examples.nuisances is not None:
+            return self.parent.examples.nuisances
+        if not len(source):
+            return None
+        originals, copies = nuisances.changed(self._images["source"], self.seed)
+        return self.read(tower, "changed copies", copies) - source[originals]
+
+    def near_copies(self, role: str, features: np.ndarray, tower: Tower | None = None) -> np.ndarray:
+        """Groups those of the "source" or the "target", given the features that `observe(tower)` has."""
+        read = functools.partial(self.read, tower, "shaken copies")
         found = scenes.group(features, self.reader.backbone.widths, self._images[role], read, self.seed)
         self.reader.release()
         return found
 
-    def copies(self, seen: Observations, tower: Tower | None = None) -> np.ndarray:
-        """Whether each target image is a near copy of a source row."""
-        read = functools.partial(self._shaken, tower)
-        return scenes.copies_of(seen.source, seen.target, seen.widths, self._images["target"], read, self.seed)[0]
+    def learnt(self, seen: Observations, tower: Tower | None = None) -> np.ndarray:
+        """Whether each target image is of the same scene as a labelled row of the source or of an earlier target."""
+        features, labels = seen.labelled()
+        if not len(labels):
+            return np.zeros(len(seen.target), bool)
+        read = functools.partial(self.read, tower, "shaken copies")
+        labels, images = np.append(np.full(len(seen.target), NO_LABEL), labels), self._images["target"]
+        return scenes.copies_of(features, seen.target, seen.widths, images, read, labels, seen.is_fixed, self.seed)[0]
 
-    def observe(self, tower: Tower | None = None, grouped: np.ndarray | None = None) -> Observations:
+    def _inherited(self, seen: Observations) -> Observations:
+        """With the parent's source before the problem's own, and with its earlier targets."""
+        assert self.parent is not None
+        examples, own_domains = self.parent.examples, seen.source_domains
+
+        def renumbered(labels: np.ndarray) -> np.ndarray:
+            return np.where(labels >= 0, self._columns[labels.clip(0)], labels).astype(np.int32)
+
+        return dataclasses.replace(
+            seen,
+            source=np.concatenate([examples.features, seen.source]),
+            labels=np.append(renumbered(examples.labels), seen.labels),
+            source_domains=np.append(examples.domains, examples.domains.max(initial=-1) + 1 + own_domains),
+            earlier=dataclasses.replace(examples.earlier, labels=renumbered(examples.earlier.labels)),
+        )
+
+    def deployed(self, features: np.ndarray) -> np.ndarray:
+        """The parent's probabilities, in the columns of its classes and the source's, with any last for `unknown`."""
+        assert self.parent is not None
+        theirs, count = self.parent.predict(features), max(self._classes, self._columns.max() + 1)
+        columns = np.append(self._columns, count)[: theirs.shape[1]]
+        found = np.zeros((len(features), max(count, columns.max() + 1)), np.float32)
+        found[:, columns] = theirs
+        return found
+
+    def observe(self, tower: Tower | None = None, like: Observations | None = None) -> Observations:
         """Both domains through the tower's own trunk, or else the frozen one. The target's labels are left out.
 
-        `grouped` holds the target's scenes, if they are known already.
+        The scenes are taken from `like`, if they are known already.
         """
         problem, backbone, tuned = self.problem, self.reader.backbone, tower and tower.trunk
         # Fine-tuning moves the features away from the names, which then serve only for want of a source.
@@ -90,19 +140,25 @@ class Arrays:
         else:
             found = {role: self._features(role) for role, images in self._images.items() if images}
         target = found["target"]
-        source, labels, domains = found.get("source", target[:0]), problem.source.labels, problem.source.domains
-        if self.parent:
-            examples = self.parent.examples
-            source, labels, domains = examples.features, examples.labels, examples.domains
-        return Observations(
+        source = found.get("source", target[:0])
+        changes = self._nuisances(source, tower)
+        if like:
+            copies, split = like.copies, like.scenes
+        else:
+            copies = self.near_copies("target", target, tower)
+            split = fixed_views.split_views(copies, problem.target.images, self.seed)
+        seen = Observations(
             source=source,
-            labels=labels,
+            labels=problem.source.labels,
             target=target,
             widths=backbone.widths,
-            classes=self.parent.classes if self.parent else len(problem.classes.names),
-            source_domains=domains,
+            classes=self._classes,
+            source_domains=problem.source.domains,
             target_domains=problem.target.domains,
-            scenes=self.scenes("target", target, tower) if grouped is None else grouped,
+            scenes=split,
             names=embedded,
             blanks=found["blank frames"],
+            nuisances=changes,
+            copies=copies,
         )
+        return self._inherited(seen) if self.parent else seen

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 from keras import layers
 
-from da_keras.adaptation import Embedding
 from da_keras.backbones.backbone import Backbone
 from da_keras.data.sampling import sample
 
@@ -68,20 +67,3 @@ def zero_shot(names: np.ndarray) -> keras.Model:
     directions = layers.UnitNormalization()(features)
     logits = fixed_dense(directions, _ZERO_SHOT_SCALE * names.T, np.zeros(len(names)))
     return keras.Model(features, {"fc7": directions, "fc8": logits}, name="head")
-
-
-def on_embedding(points: np.ndarray, classes: int) -> keras.Model:
-    """An untrained head for embedded rows like `points`."""
-    z = keras.Input(points.shape[1:])
-    x = layers.Rescaling(float(np.square(points).mean() or 1) ** -0.5)(z)
-    fc7 = layers.Dense(FC7_WIDTH, activation="relu", name="fc7")(x)
-    fc8 = layers.Dense(classes, kernel_initializer="zeros", name="fc8")(fc7)
-    return keras.Model(z, {"fc7": fc7, "fc8": fc8}, name="top")
-
-
-def behind(embedding: Embedding, top: keras.Model) -> keras.Model:
-    """The head that applies `top` to the embedding of a trunk's layers."""
-    features = keras.Input(embedding.mean.shape)
-    centred = layers.Rescaling(1.0, (-embedding.mean).tolist(), name="centre")(features)
-    points = fixed_dense(centred, embedding.basis, np.zeros(embedding.basis.shape[1]), "embedding")
-    return keras.Model(features, top(points), name="head")

@@ -1,7 +1,6 @@
 """How a tower is trained, and the defaults for that. The same rules serve every data set."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -87,23 +86,6 @@ class Recipe:
         anew = dict.fromkeys(("optimizer", "steps", "batch_size", "learning_rate"))
         settings = {**vars(self), **anew, "finetune": False, "new_layer_multiplier": _NEW_LAYER_MULTIPLIER}
         return Recipe.of(settings, backbone, images)
-
-    def distilling(self, rows: int, replicas: int) -> "Recipe":
-        """The recipe for a head that is to reproduce the posterior on `rows` images. Only the seed is the user's."""
-        batch_size = math.ceil(128 / replicas) * replicas
-        return dataclasses.replace(
-            self,
-            finetune=False,
-            optimizer="adamw",
-            steps=max(200, _PASSES * rows // batch_size),
-            batch_size=batch_size,
-            learning_rate=5e-3,
-            new_layer_multiplier=1.0,
-            momentum=0.9,
-            weight_decay=5e-3,
-            precision="float32",
-            xla=False,
-        )
 
 
 def _coral_weight(classes: int) -> float:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from da_keras.adaptation import Decision
 from da_keras.data import rows
 from da_keras.features.precision import true_float32
 from da_keras.progress import bar
@@ -24,7 +25,7 @@ class Tower:
 
     Attributes:
         head: maps the trunk's features to `{"fc7": features, "fc8": logits}`. One that is narrower than the trunk's
-            layers reads the first of them, the pooled output.
+            layers reads the first of them, the pooled output. One that labels have corrected also gives a `shift`.
         trunk: the fine-tuned trunk, or `None` for the backbone's frozen one.
         adapted: whether the target's images had a part in its weights.
     """
@@ -51,10 +52,18 @@ class Tower:
         features = keras.Input((width,))
         return dataclasses.replace(self, head=keras.Model(features, self.head(self._own(features)), name="wide_head"))
 
-    def outputs(self, features: np.ndarray, name: str = "fc8") -> np.ndarray:
+    def _results(self, features: np.ndarray) -> dict[str, np.ndarray]:
         chunks = (np.asarray(features[i : i + _ROWS_AT_ONCE]) for i in range(0, len(features), _ROWS_AT_ONCE))
         with true_float32():
-            return np.concatenate([self.head(self._own(chunk))[name].numpy() for chunk in chunks])
+            parts = [self.head(self._own(chunk)) for chunk in chunks]
+        return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+
+    def outputs(self, features: np.ndarray, name: str = "fc8") -> np.ndarray:
+        return self._results(features)[name]
+
+    def probabilities(self, decision: Decision, features: np.ndarray) -> np.ndarray:
+        results = self._results(features)
+        return decision.probabilities(features, results["fc8"], results.get("shift"))
 
     @functools.cached_property
     def _forward(self) -> Callable[[tf.Tensor], tf.Tensor]:

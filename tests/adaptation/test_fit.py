@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid, NearestNeighbors
 
-from da_keras.adaptation import Posterior, choose, decide, fit, graph
+from da_keras.adaptation import Posterior, choose, fit, graph, refinement
 from da_keras.adaptation.geometry import unit
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from tests.adaptation.worlds import WIDTH, World, accuracy, observations
@@ -22,7 +22,7 @@ def test_an_offset_that_hides_the_classes_is_removed(seed):
 @pytest.mark.parametrize("counts", [[150, 10, 10, 10], [0, 120, 0, 0], [60, 0, 60, 0], [1, 0, 0, 0], [1, 1, 0, 1]])
 def test_uneven_classes_are_not_taken_for_an_offset(counts):
     seen, truth = World().observe(target=counts)
-    assert accuracy(fit(seen), truth) > 0.9
+    assert accuracy(fit(seen), truth) > 0.97
 
 
 def test_one_class_in_several_styles_is_not_split_and_a_stray_image_is_still_found():
@@ -113,14 +113,15 @@ def test_any_shape_of_problem_gives_probabilities(seed):
         1 + rng.choice([0, 1]) * rng.normal(size=(n, width)).astype(np.float32) for n in (len(labels), size)
     )
     seen = observations(source, labels, target, classes, blanks=rng.normal(size=(2, width)).astype(np.float32))
-    posterior = fit(seen, seed=seed).condition(rng.choice([NO_LABEL, NO_CLASS, 0, classes], size), classes + 1)
-    answers = decide(posterior, seen, posterior.probabilities[:, :-1], classes + 1).probabilities(
-        target, posterior.probabilities[:, :-1]
-    )
-    for probabilities in (posterior.probabilities, answers):
+    posterior = fit(seen, seed=seed)
+    given = rng.choice([NO_LABEL, NO_CLASS, 0, classes], size)
+    posterior = posterior.condition(given, rng.random(size) < 0.5, classes + 1)
+    for probabilities in (posterior.probabilities, posterior.predict(target)):
         assert probabilities.shape == (size, classes + 2)
         np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
-    assert sorted(choose(posterior, size, np.zeros(0))) == list(np.flatnonzero(posterior.given == NO_LABEL))
+    assert sorted(choose(posterior, seen.scenes, size, np.zeros(0))) == list(
+        np.flatnonzero(posterior.given == NO_LABEL)
+    )
 
 
 def test_a_saved_posterior_learns_as_the_original(tmp_path):
@@ -137,10 +138,12 @@ def test_the_smoother_is_ridge_regression_without_the_row_itself():
     points, values = rng.normal(size=(30, 8)).astype(np.float32), rng.normal(size=(30, 2))
     centred, ridge = (points - points.mean(axis=0)).astype(float), Ridge(0.1 * 30, fit_intercept=False)
     wanted = [ridge.fit(np.delete(centred, i, 0), np.delete(values, i, 0)).predict(centred[[i]])[0] for i in range(30)]
-    np.testing.assert_allclose(graph.Smoother.of(points, 0.1) @ values, wanted, atol=1e-5)
+    # Each row counts by the root of 1 - leverage, which makes the smoother symmetric.
+    roots = np.sqrt(1 - np.diag(centred @ np.linalg.solve(centred.T @ centred + 3 * np.eye(8), centred.T)))[:, None]
+    np.testing.assert_allclose(refinement.Smoother.of(points, 0.1) @ (roots * values) / roots, wanted, atol=1e-5)
 
 
 def test_the_graph_links_the_nearest_others():
     points = unit(np.random.default_rng(0).normal(size=(1100, 5)))
     wanted = NearestNeighbors(n_neighbors=4).fit(points).kneighbors_graph() / 4
-    assert abs(graph.neighbours(points, 4, 0) - wanted).max() == 0
+    assert abs(graph.neighbours(points, np.arange(1100), 4) - wanted).max() == 0

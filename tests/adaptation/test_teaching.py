@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -20,11 +22,14 @@ def test_the_regression_is_a_gaussian_process(monkeypatch):
     monkeypatch.setattr(teaching, "_TRUSTS", (0.5,))
     monkeypatch.setattr(teaching, "_NOISES", (0.1,))
     rng = np.random.default_rng(0)
-    points, prior, labels = unit(rng.normal(size=(20, 6))), rng.normal(size=(20, 3)), rng.integers(3, size=20)
-    found, residuals = teaching.regress(points, prior, labels, DEFAULTS), np.eye(3)[labels] - 1 / 3 - prior / 2
+    points, prior, classes = unit(rng.normal(size=(25, 6))), rng.normal(size=(25, 3)), rng.integers(3, size=20)
+    labels = teaching.Labels(classes, np.ones(20, bool), np.zeros(20, bool), points[:20], points[20:])
+    found = teaching.teach(prior[20:], prior[:20], labels, dataclasses.replace(DEFAULTS, cautious_odds=1e-300))
+    residuals = np.eye(3)[classes] - 1 / 3 - prior[:20] / 2
     process = GaussianProcessRegressor(RBF(1), alpha=0.1, optimizer=None)
-    np.testing.assert_allclose(found.weights, process.fit(points, residuals).alpha_, atol=1e-5)
-    without_first = process.fit(points[1:], residuals[1:]).predict(points[:1])[0] + prior[0] / 2
+    wanted = process.fit(points[:20], residuals).predict(points[20:]) + prior[20:] / 2
+    np.testing.assert_allclose(found.reached, wanted, atol=1e-5)
+    without_first = process.fit(points[1:20], residuals[1:]).predict(points[:1])[0] + prior[0] / 2
     np.testing.assert_allclose(found.held_out[0], without_first, atol=1e-6)
 
 
@@ -33,7 +38,8 @@ def test_a_dozen_chosen_labels_mend_clusters_with_the_wrong_names(seed):
     seen, truth = World(seed=seed).observe()
     posterior, truth = fit(seen), (truth + 1) % 4
     assert accuracy(posterior, truth) < 0.05
-    assert accuracy(posterior.condition(labelled(truth, choose(posterior, 12, NONE))), truth) > 0.97
+    given = labelled(truth, choose(posterior, seen.scenes, 12, NONE))
+    assert accuracy(posterior.condition(given, given != NO_LABEL), truth) > 0.97
 
 
 def test_labels_of_other_classes_do_not_destroy_a_class():
@@ -56,7 +62,7 @@ def test_a_slip_is_queried_and_holds_for_its_own_image_alone():
 def test_labels_add_a_class_or_teach_the_background(label):
     seen, truth = World(foreign=1, gap=12).observe(target=[40] * 5)
     given = labelled(np.where(truth == 4, label, truth), np.arange(0, 200, 10))
-    assert accuracy(fit(seen, open_set=False).condition(given, 5 if label == 4 else 4), truth) > 0.95
+    assert accuracy(fit(seen, open_set=False).condition(given, classes=5 if label == 4 else 4), truth) > 0.95
 
 
 def test_labels_replace_the_earlier_ones():
@@ -66,20 +72,20 @@ def test_labels_replace_the_earlier_ones():
     np.testing.assert_array_equal(undone.probabilities, posterior.probabilities)
 
 
-def test_a_label_holds_for_its_scene_and_no_scene_is_asked_for_twice():
-    seen, _ = World().observe(target=10, scenes=np.arange(40) // 2)
+def test_a_label_holds_for_its_own_image_and_no_scene_is_asked_for_twice():
+    seen, truth = World().observe(target=10, scenes=np.arange(40) // 2)
     posterior = fit(seen).condition(np.where(np.arange(40) == 1, 3, NO_LABEL))
-    assert posterior.probabilities[0, 3] == 1
-    assert sorted(seen.scenes[choose(posterior, 40, np.array([3]))]) == list(range(2, 20))
+    assert list(posterior.probabilities.argmax(axis=1)) == [0, 3, *truth[2:]]
+    assert sorted(seen.scenes[choose(posterior, seen.scenes, 40, np.array([3]))]) == list(range(2, 20))
 
 
 def test_aiming_asks_for_the_class():
     seen, truth = World().observe()
-    assert set(truth[choose(fit(seen), 10, NONE, aim=2)]) == {2}
+    assert set(truth[choose(fit(seen), seen.scenes, 10, NONE, aim=2)]) == {2}
 
 
 def test_a_rejected_group_is_among_the_first_questions():
     seen, truth = World(foreign=1, gap=16).observe(target=[40] * 5)
     posterior = fit(seen)
     assert posterior.probabilities[truth == 4, -1].min() > 0.5
-    assert 4 in truth[choose(posterior, 5, NONE)]
+    assert 4 in truth[choose(posterior, seen.scenes, 5, NONE)]

@@ -8,15 +8,8 @@ from da_keras.data.problem import NO_CLASS, NO_LABEL
 from tests.adaptation.worlds import WIDTH, World, observations
 
 
-def rule(seen, posterior=None, **options):
-    """The decision on logits that know the world's classes as well as the posterior's embedding does."""
-    posterior = posterior or fit(seen)
-
-    def logits(features):
-        return 8 * posterior.embedding(features)[:, : seen.classes]
-
-    decision = decide(posterior, seen, logits(seen.target), seen.classes, **options)
-    return lambda features: decision.probabilities(features, logits(features))
+def rule(seen):
+    return fit(seen).predict
 
 
 def rejected(probabilities):
@@ -69,12 +62,18 @@ def test_examples_of_no_class_are_kept_by_an_update():
 def test_the_border_obeys_a_label():
     seen, _ = World().observe()
     posterior = fit(seen).condition(np.where(np.arange(160) == 5, NO_CLASS, NO_LABEL))
-    assert list(np.flatnonzero(rejected(rule(seen, posterior)(seen.target)))) == [5]
+    assert list(np.flatnonzero(rejected(posterior.predict(seen.target)))) == [5]
 
 
 def test_a_check_sets_the_confidence_and_changes_no_answer():
     seen, _ = World().observe()
-    guessed, checked = rule(seen)(seen.target), rule(seen, measured=(60, 100))(seen.target)
+    posterior = fit(seen)
+    guessed, checked = (
+        decide(posterior.logits, posterior.confidence, 4, posterior.boundary, measured).probabilities(
+            seen.target, posterior.logits
+        )
+        for measured in (None, (60, 100))
+    )
     assert checked.max(axis=1).mean() == pytest.approx(0.6, abs=0.02)
     np.testing.assert_array_equal(checked.argmax(axis=1), guessed.argmax(axis=1))
 
@@ -88,7 +87,7 @@ def test_the_layers_give_the_same_probabilities(unknown):
     world = World(foreign=1, gap=16)
     seen, _ = world.observe(target=[30] * 5)
     seen = dataclasses.replace(seen, widths=(WIDTH - 16, 16))
-    logits = world.rng.normal(0, 3, (150, 4)).astype(np.float32)
-    decision, inputs = decide(fit(seen), seen, logits, unknown), (keras.Input((WIDTH,)), keras.Input((4,)))
-    found = keras.Model(inputs, in_keras.probabilities(decision, *inputs))((seen.target, logits))
-    np.testing.assert_allclose(found, decision.probabilities(seen.target.astype(float), logits), atol=1e-4)
+    logits, shift = (world.rng.normal(0, size, (150, count)).astype(np.float32) for size, count in ((3, 4), (0.5, 1)))
+    decision, inputs = decide(logits, 0.9, unknown, fit(seen).boundary), [keras.Input((n,)) for n in (WIDTH, 4, 1)]
+    found = keras.Model(inputs, in_keras.probabilities(decision, *inputs))([seen.target, logits, shift])
+    np.testing.assert_allclose(found, decision.probabilities(seen.target.astype(float), logits, shift), atol=1e-4)

@@ -18,7 +18,7 @@ def test_the_run_directory(finished_run):
     assert names <= {path.name for path in finished_run.iterdir()}
     rows = list(files.read_csv(finished_run / "predictions.csv"))
     metrics = json.loads((finished_run / "metrics.json").read_text())
-    assert (len(rows), metrics["format_version"], metrics["method"]) == (24, 3, "mde")
+    assert (len(rows), metrics["format_version"], metrics["method"]) == (24, 4, "mde")
     assert metrics["target_accuracy"] == 100 * np.mean([row["path"].startswith(row["label"]) for row in rows]) == 100
     assert metrics["model_id"] == da_keras.load_classifier(finished_run).model_id
     assert metrics["model_id"] in (finished_run / "export/MODEL_CARD.md").read_text()

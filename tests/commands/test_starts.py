@@ -8,6 +8,8 @@ import pytest
 import da_keras
 from da_keras import UserError, files
 from da_keras.classifier import runtimes
+from da_keras.store import inheritance
+from da_keras.store.directory import RunDirectory
 from tests import helpers
 from tests.helpers import FROZEN, draw_domain, fill_in, predictions
 
@@ -30,7 +32,8 @@ def test_class_names_alone(tmp_path, monkeypatch):
     metrics = da_keras.adapt(None, target, tmp_path / "run", **settings, labels=tmp_path / "labels.csv")
     assert metrics["target_accuracy"] > 90 and metrics["scores"]["adapted"]["images"] == 25
     da_keras.adapt(tmp_path / "run", target, tmp_path / "update", steps=60, export="", report=False)
-    assert len(np.load(tmp_path / "update/inherited/labels.npy")) == 5  # The other images had guesses only.
+    inherited = inheritance.parent(RunDirectory(tmp_path / "update")).examples
+    assert (len(inherited.labels), np.sum(inherited.earlier.labels >= 0)) == (0, 5)  # The others had guesses only.
     with pytest.raises(UserError, match="classes differ"):
         da_keras.adapt(None, target, tmp_path / "run", **{**settings, "classes": "blue,green,pink"})
 

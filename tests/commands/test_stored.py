@@ -69,7 +69,7 @@ def test_reading_changes_nothing_and_repeating_the_command_keeps_the_model(tmp_p
     assert helpers.snapshot(run) == before
 
     again = da_keras.adapt(old / "source", old / "target", run, **flags | {"report": True})
-    assert again["format_version"] == RunDirectory(run).record()["format_version"] == 3
+    assert again["format_version"] == RunDirectory(run).record()["format_version"] == 4
     for key in ("target_accuracy", "source_only_target_accuracy", "temperature"):
         assert again[key] == pytest.approx(metrics[key])
     assert files.sha256(run / "model.keras") == before["model.keras"]

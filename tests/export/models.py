@@ -22,7 +22,9 @@ REVIEW = Review(0.6, {2: 0.2})
 
 def _assemble(tower, unknown, backbone, names, target, review):
     """With a plain softmax for its rule, so that the answers can be worked out."""
-    with mock.patch("da_keras.classifier.rule.probabilities", lambda _, features, logits: layers.Softmax()(logits)):
+    with mock.patch(
+        "da_keras.classifier.rule.probabilities", lambda _, features, logits, shift: layers.Softmax()(logits)
+    ):
         return assemble(tower, types.SimpleNamespace(unknown=unknown), backbone, Classes(names), target, review, True)
 
 

@@ -24,6 +24,8 @@ _PAIRS = {
         "brain_mri": "hospital-web web-hospital",
         "chest_xray": "children-adults adults-children",
     },
+    # Many classes that differ in fine detail, under a large shift.
+    "sign_letters": {"sign_letters": "studio-home home-studio"},
 }
 
 

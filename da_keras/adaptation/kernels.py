@@ -1,0 +1,48 @@
+"""Kernels between points of length at most 1, and ridge regression on them."""
+
+import dataclasses
+
+import numpy as np
+import scipy.linalg
+
+from da_keras.adaptation.geometry import blocks
+
+# It keeps the weights small, so that runtimes which round differently still agree.
+_JITTER = 1e-3
+
+
+def broad(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """exp(a.b - 1). It is a sum of a constant, which is an offset, a linear kernel, and ever smaller terms."""
+    return np.exp(a @ b.T - 1)
+
+
+def fading(a: np.ndarray, b: np.ndarray, sharpness: float) -> np.ndarray:
+    """exp(s (a.b - 1)) - exp(-s). It has no constant term, so it is 0 between unrelated points."""
+    return np.exp(sharpness * (a @ b.T - 1)) - np.float32(np.exp(-sharpness))
+
+
+def expansion(points: np.ndarray, centres: np.ndarray, weights: np.ndarray, sharpness: float) -> np.ndarray:
+    """`fading(points, centres) @ weights`, a block of rows at a time."""
+    return np.concatenate([fading(points[rows], centres, sharpness) @ weights for rows in blocks(len(points))])
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """Kernel ridge regression through fewer centres than points (Rasmussen and Williams, 2006, section 8.3.1).
+
+    Attributes:
+        solver: `[centres, points]`. It maps the points' values to the weights of an `expansion`.
+        coverage: the weights `[centres]` of an expansion that is at least 1 among the points, and 0 far from them.
+    """
+
+    solver: np.ndarray
+    coverage: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray, centres: np.ndarray, sharpness: float, noise: float) -> "Regression":
+        across, among = (fading(centres, each, sharpness).astype(float) for each in (points, centres))
+        normal = across @ across.T + noise * among + _JITTER * np.eye(len(centres))
+        solver = scipy.linalg.cho_solve(scipy.linalg.cho_factor(normal), across)
+        ones, leverages = solver.sum(axis=1), (across * solver).sum(axis=0)
+        held_out = (ones @ across - leverages) / (1 - leverages)
+        return cls(solver.astype(np.float32), (ones / max(np.quantile(held_out, 0.1), 0.1)).astype(np.float32))

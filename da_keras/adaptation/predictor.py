@@ -1,0 +1,114 @@
+"""The predictive function: the source's class scores, plus corrections that fade where the target has no images.
+
+`training.predictor_head` builds the same function from layers.
+"""
+
+import dataclasses
+
+import numpy as np
+from scipy.special import softmax
+
+from da_keras.adaptation import kernels
+from da_keras.adaptation.embedding import Embedding
+from da_keras.adaptation.geometry import blocks, group_means, squared_distances
+
+# Of the kernels of the pseudo-labels, of the labels, and of a label that only its own image needs.
+SHARPNESS, LABEL_SHARPNESS, SPIKE_SHARPNESS = 4.0, 1.0, 10.0
+# Turns scores, which are about 1 for an image's class and 0 for the others, into logits.
+LOGIT_SCALE = 8.0
+# Added to a point's squared length, which is about 1, so that rounding cannot turn one that lies at the centre.
+LENGTH_FLOOR = 0.01
+
+
+def directions(axes: np.ndarray) -> np.ndarray:
+    """The points on which kernels are taken: the rows at a length of about 1."""
+    return axes / np.sqrt(np.square(axes).sum(axis=1, keepdims=True) + LENGTH_FLOOR)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cameras:
+    """Takes the offset of an image's camera off its embedding z. The camera is told from z itself.
+
+    Attributes:
+        weights, biases: `[d, K]` and `[K]`. They give the logits of the K cameras.
+        offsets: `[K, d]`.
+    """
+
+    weights: np.ndarray
+    biases: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, embedded: np.ndarray, cameras: np.ndarray, score_offsets: np.ndarray) -> "Cameras":
+        """Tells the cameras by their means on the principal axes, which are also their offsets there."""
+        count, classes = score_offsets.shape
+        means = group_means(embedded, cameras, count)
+        within, offsets = embedded - means[cameras], np.hstack([score_offsets, means[:, classes:]], dtype=np.float32)
+        means[:, :classes] = 0
+        apart = means - means.mean(axis=0)
+        variance = np.square(within @ apart.T).sum(axis=1).mean() / (np.square(apart).sum() + 1e-9) + LENGTH_FLOOR
+        return cls(means.T / variance, -np.square(means).sum(axis=1) / (2 * variance), offsets)
+
+    def locate(self, embedded: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """The source's class scores `[N, classes]`, and the points."""
+        moved = embedded - softmax(embedded @ self.weights + self.biases, axis=1) @ self.offsets
+        return moved[:, :classes], directions(moved[:, classes:])
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """The function without labels.
+
+    Attributes:
+        embedding: its first columns are the source's class scores.
+        scale: multiplies the embedding's columns. It gives the scores the size of one-hot labels.
+        centres: `[M, d]`, the means of small groups of the target's points.
+        weights: `[M, classes]`, of the correction.
+    """
+
+    embedding: Embedding
+    scale: np.ndarray
+    cameras: Cameras
+    centres: np.ndarray
+    weights: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores `[N, classes]` and the points `[N, d]`."""
+        return self.of_embedded(self.embedding(features))
+
+    def of_embedded(self, embedded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        source_scores, points = self.cameras.locate(self.scale * embedded, self.weights.shape[1])
+        return source_scores + kernels.expansion(points, self.centres, self.weights, SHARPNESS), points
+
+
+def spike(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.exp(-SPIKE_SHARPNESS * squared_distances(a, b))
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelCorrection:
+    """What labels add to any method's scores. Its weights have a column for each class, and one for `unknown`.
+
+    Attributes:
+        centres: the predictor's.
+        weights: `[M, classes + 1]`.
+        distrust: the share of the scores that is taken away among the target's images.
+        coverage: `[M]`, the weights of a function that is 1 among those images, and 0 far from them.
+        spikes, spike_weights: the points of the labelled images that the rest would get wrong, and what each adds.
+    """
+
+    centres: np.ndarray
+    weights: np.ndarray
+    distrust: float
+    coverage: np.ndarray
+    spikes: np.ndarray
+    spike_weights: np.ndarray
+
+    def __call__(self, scores: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The corrected scores, with any added classes, and last the `decision.shifted` shift of `unknown`."""
+        weights = np.column_stack([self.weights, self.coverage])
+        found, coverage = np.split(kernels.expansion(points, self.centres, weights, LABEL_SHARPNESS), [-1], axis=1)
+        found[:, : scores.shape[1]] += scores * (1 - self.distrust * coverage.clip(0, 1))
+        for rows in blocks(len(points)):
+            found[rows] += spike(points[rows], self.spikes) @ self.spike_weights
+        return found

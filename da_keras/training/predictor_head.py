@@ -1,0 +1,79 @@
+"""`adaptation.predictor` as stock layers, so that every export computes the same function."""
+
+import keras
+import numpy as np
+from keras import KerasTensor, layers, ops
+
+from da_keras.adaptation import Posterior
+from da_keras.adaptation.predictor import (
+    LABEL_SHARPNESS,
+    LENGTH_FLOOR,
+    LOGIT_SCALE,
+    SHARPNESS,
+    SPIKE_SHARPNESS,
+    Predictor,
+)
+from da_keras.training.heads import fixed_dense
+
+
+def _product(x: KerasTensor, kernel: np.ndarray, name: str) -> KerasTensor:
+    return fixed_dense(x, kernel, np.zeros(kernel.shape[1]), name)
+
+
+def _squared_lengths(x: KerasTensor) -> KerasTensor:
+    return ops.sum(ops.square(x), axis=1, keepdims=True)
+
+
+def _located(predictor: Predictor, features: KerasTensor) -> tuple[KerasTensor, KerasTensor]:
+    """The source's class scores and the points."""
+    embedding, cameras, classes = predictor.embedding, predictor.cameras, predictor.weights.shape[1]
+    basis = predictor.scale * embedding.basis
+    centred = layers.Rescaling(1.0, (-embedding.mean).tolist(), name="centre")(features)
+    if len(cameras.offsets) == 1:
+        located = fixed_dense(centred, basis, -cameras.offsets[0], "embedding")
+    else:
+        embedded = _product(centred, basis, "embedding")
+        chances = layers.Softmax()(fixed_dense(embedded, cameras.weights, cameras.biases, "cameras"))
+        located = embedded - _product(chances, cameras.offsets, "camera_offsets")
+    axes = located[:, classes:]
+    return located[:, :classes], axes / ops.sqrt(_squared_lengths(axes) + LENGTH_FLOOR)
+
+
+def _expansion(
+    points: KerasTensor, centres: np.ndarray, weights: np.ndarray, sharpness: float, name: str
+) -> KerasTensor:
+    exponents = fixed_dense(points, sharpness * centres.T, np.full(len(centres), -sharpness), f"{name}_centres")
+    return _product(ops.exp(exponents) - float(np.exp(-sharpness)), weights, f"{name}_weights")
+
+
+def unlabelled(predictor: Predictor) -> keras.Model:
+    """The default's head. Its fc7 is the points."""
+    features = keras.Input(predictor.embedding.mean.shape)
+    scores, points = _located(predictor, features)
+    scores += _expansion(points, predictor.centres, predictor.weights, SHARPNESS, "correction")
+    return keras.Model(features, {"fc7": points, "fc8": LOGIT_SCALE * scores}, name="head")
+
+
+def corrected(head: keras.Model, posterior: Posterior) -> keras.Model:
+    """The head whose logits the posterior has, with its labels' correction. It also gives the `shift` of `unknown`."""
+    correction, features = posterior.correction, keras.Input(head.input_shape[1:])
+    assert correction is not None
+    outputs, classes = head(features), posterior.classes
+    modelled = outputs["fc8"].shape[1]
+    if posterior.squash is None:
+        scores, points = outputs["fc8"] / LOGIT_SCALE, outputs["fc7"]
+    else:
+        scores = layers.Softmax()(outputs["fc8"] / posterior.squash) - 1 / modelled
+        points = _located(posterior.predictor, features)[1]
+
+    weights = np.column_stack([correction.weights, correction.coverage])
+    found = _expansion(points, correction.centres, weights, LABEL_SHARPNESS, "labels")
+    trusted = scores * (1 - correction.distrust * ops.clip(found[:, -1:], 0, 1))
+    found = found[:, :-1] + _product(trusted, np.eye(modelled, classes + 1), "widened")
+    if len(spikes := correction.spikes):
+        distances = _squared_lengths(points) + fixed_dense(
+            points, -2 * spikes.T, np.square(spikes).sum(axis=1), "spikes"
+        )
+        found += _product(ops.exp(-SPIKE_SHARPNESS * distances), correction.spike_weights, "spike_weights")
+    results = {"fc7": outputs["fc7"], "fc8": LOGIT_SCALE * found[:, :classes], "shift": found[:, classes:]}
+    return keras.Model(features, results, name="corrected_head")
