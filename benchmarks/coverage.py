@@ -132,9 +132,11 @@ def populations(data_dir: Path) -> Iterator[tuple[str, Population]]:
         truth = np.array([problem.classes.index[labels[image.digest] or ""] for image in problem.target.images])
         rows = np.unique(seen.scenes, return_index=True)[1]
         yield task, Population(posterior.probabilities[rows], truth[rows])
-        asked, given = adaptation.choose(posterior, min(50, len(rows) // 3), rows[:0]), np.full(len(truth), NO_LABEL)
+        asked = adaptation.choose(posterior, seen.scenes, min(50, len(rows) // 3), rows[:0])
+        given = np.full(len(truth), NO_LABEL)
         given[asked], rows = truth[asked], rows[~np.isin(seen.scenes[rows], seen.scenes[asked])]
-        yield f"{task}, taught", Population(posterior.condition(given).probabilities[rows], truth[rows])
+        taught = posterior.condition(given, given != NO_LABEL)
+        yield f"{task}, taught", Population(taught.probabilities[rows], truth[rows])
 
 
 def report(found: Mapping[str, Population], trials: int) -> None:

@@ -43,7 +43,7 @@ def make_run(root: Path, images: int, classes: int) -> None:
     tiny = {"backbone": "small_cnn", "image_size": 16, "finetune": False, "steps": 5, "export": "", "report": False}
     da_keras.adapt(root / "source", root / "target", root / "run", **tiny)
     run = RunDirectory(root / "run")
-    scenes, labels = StoredTarget(run).scenes, np.arange(classes * _SOURCE) % classes
+    scenes, labels = StoredTarget(run).observations.scenes, np.arange(classes * _SOURCE) % classes
     centres = rng.normal(size=(classes, sum(_WIDTHS)))
     source, target = (
         rng.normal(centres[y], 5).astype(np.float32) for y in (labels, rng.integers(0, classes, len(scenes)))

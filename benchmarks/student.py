@@ -32,12 +32,12 @@ def measure(source: str, target: str, student: str) -> list[float]:
     whole, (found,) = intake.problem(), intake.targets.values()
     images, labels = whole.target.images, {entry.digest: entry.label for entry in found.entries}
     features = plan.reader.rows(images, "target")
-    scenes = plan.setup(whole).arrays(whole).scenes("target", features)
+    scenes = plan.setup(whole).arrays(whole).near_copies("target", features)
     is_new = np.isin(scenes, sample(scenes.max() + 1, (scenes.max() + 1) // 2))
     old, new = ([images[row] for row in np.flatnonzero(mask).tolist()] for mask in (~is_new, is_new))
     problem = dataclasses.replace(whole, targets=[Domain.unlabelled("half", old)])
     teacher, truth = pipeline.fit(problem, plan.setup(problem)), [labels[image.digest] for image in new]
-    answers = teacher.decision.probabilities(features[is_new], teacher.tower.outputs(features[is_new])).argmax(axis=1)
+    answers = teacher.predict(features[is_new]).argmax(axis=1)
     start, small = time.process_time(), distil(backbone, problem, teacher.outcome)
     seconds, classifier = time.process_time() - start, assemble(small.tower, small.decision, backbone, problem.classes)
     given = np.array(classifier.class_names)[answers], np.array(classifier.predict(new).labels)

@@ -1,15 +1,21 @@
 """Other methods that train no network. Each takes unit rows, and returns class probabilities for the target."""
 
+import itertools
+
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import kneighbors_graph
 
+from benchmarks.histories.pairs import Pair
+from benchmarks.histories.runs import Figures, percent
 from da_keras.adaptation.geometry import group_means, unit
 
 _ROUNDS = 10
 # The authors' code divides the Gaussians' log-likelihood by this.
 _TEMPERATURE = 50
+# It turns class scores of unit size into logits.
+_START_SCALE = 6
 
 
 def _mixture(target: np.ndarray, start: np.ndarray, anchors: np.ndarray | None) -> np.ndarray:
@@ -71,3 +77,28 @@ def self_training(source: np.ndarray, labels: np.ndarray, target: np.ndarray, st
 
 
 PEERS = {"TransCLIP": transclip, "StatA": stata, "Self-training": self_training}
+
+
+def peers(pair: Pair) -> Figures:
+    """Each peer on the pooled output from source-only, and on the default's embedding from its class scores.
+
+    They cannot answer a new image. So they adapt on the new images too, and are scored on those alone.
+    """
+    run, images, count = pair.run, [*pair.target.old, *pair.target.new], len(pair.target.new)
+    seen, predictor, features = run.fitted.outcome.seen, run.fitted.outcome.posterior.predictor, run.features(images)
+    source, target = (predictor.embedding(each) for each in (seen.source, features))
+    source, target = source - source.mean(axis=0), target - target.mean(axis=0)
+    pooled, scores = slice(seen.widths[0]), target[:, : seen.classes]
+    inputs = {
+        "pooled": (seen.source[:, pooled], features[:, pooled], pair.source_only.probabilities(images)),
+        "layers": (
+            source[:, seen.classes :],
+            target[:, seen.classes :],
+            softmax(_START_SCALE * scores / np.square(scores).sum(axis=1).mean() ** 0.5, axis=1),
+        ),
+    }
+    truth, found = run.columns(pair.target.new), {}
+    for (name, peer), (kind, (source, target, start)) in itertools.product(PEERS.items(), inputs.items()):
+        answers = peer(unit(source), seen.labels, unit(target), start).argmax(axis=1)
+        found[f"{name}, {kind}"] = percent(answers[-count:] == truth)
+    return found

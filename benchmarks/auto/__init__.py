@@ -1,1 +1,0 @@
-"""The default on real pairs of domains. `python -m benchmarks.auto --help` lists the parts."""
