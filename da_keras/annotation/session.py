@@ -9,7 +9,7 @@ import numpy as np
 
 from da_keras.adaptation import Posterior, choose
 from da_keras.adaptation.decision import with_unknown
-from da_keras.annotation import spot_check
+from da_keras.annotation import spot_check, stopping
 from da_keras.annotation.asking import Asking
 from da_keras.annotation.log import AIMED, LIVE_PAGE, MEASURE, TEACH, Role
 from da_keras.data.classes import Classes, refuse_unfit_names
@@ -23,23 +23,8 @@ from da_keras.evaluation.intervals import Sample
 _CONFIRMED = f"{LIVE_PAGE}, when queried"
 SKIPPED = ""
 _SUGGESTIONS, _BARS = 9, 30
-# Teaching has done its work when the answers agree this well, by Cohen's kappa, with those of a window of labels ago
-# (Bloodgood and Vijay-Shanker, 2009).
-STABLE, _WINDOW, _LONGEST_WINDOW = 0.99, 10, 50
 # The interval moves in steps of at least this many labels, so that it does not tell how the model did on the last one.
 _STEP, _MOST_STEPS = 5, 20
-
-
-def window_of(classes: int) -> int:
-    """Among many classes a label touches few images, so more labels must pass before the answers count as stable."""
-    return min(max(classes // 2, _WINDOW), _LONGEST_WINDOW)
-
-
-def kappa(first: np.ndarray, second: np.ndarray) -> float:
-    """Agreement beyond chance. Unlike the plain share, it notices a rare class that is still moving."""
-    size = max(first.max(initial=0), second.max(initial=0)) + 1
-    by_chance = np.bincount(first, minlength=size) @ np.bincount(second, minlength=size) / max(len(first), 1) ** 2
-    return float(1 - np.mean(first != second) / (1 - by_chance)) if (first != second).any() else 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +86,7 @@ class Session:
         self.names = tuple(dict.fromkeys((*self.classes.names, self.classes.other)))
         self.posterior = self._conditioned(self._labels)
         self.probabilities = self._columns(self.posterior)
-        self._history = dict(list(self._history.items())[-2 * _LONGEST_WINDOW :])
+        self._history = dict(list(self._history.items())[-2 * stopping.LONGEST_WINDOW :])
         self._history[self._labels] = self.probabilities.argmax(axis=1)
         self._next: dict[str, int | None] = {}
 
@@ -209,17 +194,9 @@ class Session:
         return found
 
     def _teaching(self) -> dict[str, Any]:
-        count, full = len(self._labels), window_of(len(self.classes.names))
-        now, then = (self._answers_after(n)[self._untaught] for n in (count, max(count - full, 0)))
-        is_stable = kappa(now, then) >= STABLE
-        return {
-            "window": min(count, full),
-            "changed": int(np.sum(now != then)),
-            "images": len(now),
-            "series": [self._changes[n] for n in range(count - _BARS + 1, count + 1) if n in self._changes],
-            "stable": is_stable,
-            "enough": is_stable and count >= full,
-        }
+        count, rows = len(self._labels), [row for row, _ in self._labels]
+        series = [self._changes[n] for n in range(count - _BARS + 1, count + 1) if n in self._changes]
+        return {**stopping.progress(rows, self._answers_after, len(self.classes.names))._asdict(), "series": series}
 
     def _checking(self) -> dict[str, Any]:
         check, answers = self.check, self._measured.argmax(axis=1)

@@ -7,10 +7,11 @@ from sklearn.metrics import cohen_kappa_score
 
 from da_keras.annotation.log import MEASURE, TEACH, Log
 from da_keras.annotation.page import page
-from da_keras.annotation.session import SKIPPED, Session, kappa
+from da_keras.annotation.session import SKIPPED, Session
+from da_keras.annotation.stopping import kappa
 from da_keras.errors import UserError
 from da_keras.evaluation.guarantees import Promise
-from tests.annotation.sittings import answer, truth, workspace
+from tests.annotation.sittings import NAMES, answer, truth, workspace
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -33,6 +34,18 @@ def test_it_counts_the_answers_that_change_and_says_stop_only_once_they_are_stab
             assert advice[-1]["changed"] == moved.sum() > 50 and advice[-1]["images"] == 140
     assert not any(each["enough"] for each in advice[:10]) and advice[-1]["enough"]
     assert np.array_equal(session.probabilities.argmax(axis=1), np.arange(150) % 3)
+
+
+def test_it_does_not_say_stop_while_labels_still_correct_the_model():
+    """Each of these corrections changes no other answer, so the answers alone look settled."""
+    session, advice = Session(workspace(count=150)), []
+    for number in range(36):
+        digest = session.state()["next"][TEACH]["id"]
+        is_correction = number in (5, 17)
+        answer(session, TEACH, NAMES[NAMES.index(truth(session, digest)) - is_correction])
+        advice.append(session.state()["teach"])
+    assert all(each["stable"] for each in advice)
+    assert [each["enough"] for each in advice].index(True) == 17 + 15
 
 
 def test_a_new_sitting_goes_on_where_a_killed_one_stopped(tmp_path):
