@@ -84,6 +84,27 @@ def test_labels_overrule_the_source_and_leave_the_base_as_it_is(fitted):
     np.testing.assert_array_equal(taught.outcome.before_labels, fitted.outcome.probabilities)
 
 
+@pytest.mark.parametrize("method", ["auto", "mde"])
+def test_the_shipped_head_is_the_live_pages_function_after_labels_too(method):
+    """With two cameras, a slip, an added class and an image of no class."""
+    given = np.concatenate([YT[:20], [(YT[20] + 1) % 4, 4, NO_CLASS], np.full(57, NO_LABEL)])
+    sources, second = [domain(XS, YS)], domain(XT[80:160] + 1)
+    base = fit(Problem(sources, [domain(XT[:80]), second], CLASSES), method=method).base
+    problem = Problem(sources, [domain(XT[:80], given), second], Classes((*CLASSES.names, "e")))
+    fitted = fit(problem, base=base, method=method)
+    posterior, target = fitted.outcome.posterior, fitted.base.seen.target
+    np.testing.assert_allclose(fitted.tower.outputs(target), posterior.logits, atol=2e-3)
+    np.testing.assert_allclose(fitted.predict(target), fitted.outcome.probabilities, atol=2e-3)
+    assert list(fitted.predict(target[:23]).argmax(axis=1)) == [*given[:22], 5]
+
+
+def test_one_label_corrects_the_head_of_mde_and_does_not_replace_it(fitted):
+    first = fit(problem_of(), method="mde", steps=3)
+    taught = fit(problem_of(np.where(np.arange(160) == 0, YT[SEEN], NO_LABEL)), base=first.base, method="mde")
+    before, after = (each.predict(features(XT[NEW])).argmax(axis=1) for each in (first, taught))
+    assert np.mean(before == after) > 0.97 > 0.9 > accuracy(fitted.predict(features(XT[NEW])), after)
+
+
 def test_a_spot_check_lowers_the_confidence_and_changes_no_answer(fitted):
     before = fitted.outcome.probabilities
     after = fit(problem_of(), base=fitted.base, measure=lambda answers: (30, 60)).outcome.probabilities

@@ -10,10 +10,12 @@ from benchmarks.histories.pairs import Pair
 from benchmarks.histories.runs import Figures, Run
 from da_keras.adaptation import Posterior, choose
 from da_keras.adaptation.geometry import unit
+from da_keras.annotation import stopping
 from da_keras.data.problem import NO_LABEL
 
 COUNTS = (0, 5, 10, 15, 20, 25, 30, 40, 50)
 _CORRECTIONS, _OF_ONE_CLASS, _SLIPS = 8, 20, 5
+_PATIENCE, _MORE = 100, 20
 # From the posterior, the scenes, a number of questions and a seed, the rows to ask about.
 Strategy = Callable[[Posterior, np.ndarray, int, int], np.ndarray]
 
@@ -67,6 +69,7 @@ def asked(pair: Pair) -> Figures:
     found = {f"{count} labels": run.taught(labels[count], True).accuracy(new) for count in (10, 25, 50)}
     return found | {
         "50 at once": run.taught(at_once, True).accuracy(new),
+        "Change from the first 3": run.taught(rounds(run, counts=(0, 3))[3], True).accuracy(new) - run.accuracy(new),
         "Change from the first 10": found["10 labels"] - run.accuracy(new),
         "Change from five slips": run.taught(slipped, True).accuracy(new) - found["50 labels"],
     }
@@ -91,6 +94,25 @@ def picked(pair: Pair) -> Figures:
         - before
         for name, rows in choices.items()
     }
+
+
+def stop(pair: Pair) -> Figures:
+    """The labels that are given on the live page until it says stop, and what twenty more would add.
+
+    There is no figure if it does not say so within a hundred.
+    """
+    run, new, rows = pair.run, pair.target.new, list[int]()
+    start, scenes = run.fitted.outcome.posterior, run.fitted.outcome.scenes
+    labels, answers, posterior, count = [start.given], [start.probabilities.argmax(axis=1)], start, None
+    while len(rows) < (count + _MORE if count else _PATIENCE) and len(row := _chosen(posterior, scenes, 1, pair.seed)):
+        rows.append(int(row[0]))
+        labels.append(given := np.where(np.isin(np.arange(len(scenes)), rows), run.truth, NO_LABEL))
+        posterior = start.condition(given, given != NO_LABEL)
+        answers.append(posterior.probabilities.argmax(axis=1))
+        if not count and stopping.progress(rows, answers.__getitem__, start.classes).enough:
+            count = len(rows)
+    then, later = (run.taught(labels[n], True).accuracy(new) for n in (count, -1)) if count else (np.nan, np.nan)
+    return {"Labels": count or np.nan, "Accuracy": then, f"Change from {_MORE} more": later - then}
 
 
 def curves(pair: Pair) -> Figures:

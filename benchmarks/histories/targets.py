@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.metrics import recall_score, roc_auc_score
 
+from benchmarks.histories.labels import rounds
 from benchmarks.histories.pairs import Camera, Pair, of_classes
 from benchmarks.histories.runs import Figures, Images, percent
 
@@ -42,7 +43,13 @@ def absent(pair: Pair) -> Figures:
     later = of_classes(pair.target.new, order[: len(order) // 5])
     run = pair.trial.fit(pair.source, [pair.target.of_classes(order[len(order) // 5 :]).old])
     baseline, ours = pair.source_only.accuracy(later), run.accuracy(later)
-    return {"Their recall: source only": baseline, "Their recall": ours, "Change": ours - baseline}
+    taught = run.taught(rounds(run)[50], True).accuracy(later)
+    return {
+        "Their recall: source only": baseline,
+        "Their recall": ours,
+        "Change": ours - baseline,
+        "Change, with 50 labels": taught - baseline,
+    }
 
 
 def _long_tailed(pair: Pair) -> Camera:

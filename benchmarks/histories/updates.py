@@ -41,8 +41,10 @@ def new_classes(pair: Pair) -> Figures:
     camera, theirs = pair.target.of_classes(known), of_classes(pair.target.new, added)
     first = pair.trial.fit(of_classes(pair.source, known), [camera.old])
     updated = pair.trial.fit(of_classes(pair.source, added), [camera.old], first)
+    without = pair.trial.source_only(of_classes(pair.source, known), camera.old)
     return {
         "Their recall: source only": pair.source_only.accuracy(theirs),
         "Their recall": updated.accuracy(theirs),
+        "Change on the others: source only": pair.source_only.accuracy(camera.new) - without.accuracy(camera.new),
         "Change on the others": updated.accuracy(camera.new) - first.accuracy(camera.new),
     }

@@ -14,6 +14,8 @@ from da_keras.data.sampling import sample
 STEEPNESS = 8.0
 # The share of known images that each part of the border may take.
 _SPARED = 0.002
+# The share of the target's known images that the source's prototypes reach alone.
+_REACHED = 0.95
 # These bound the work and the model's size.
 _ROWS = 3000
 _ROWS_PER_PROTOTYPE = 6
@@ -101,6 +103,9 @@ def draw(seen: Observations, known: np.ndarray, strangers: np.ndarray, ratio: fl
     domains = domains or [some(seen.target)]
     means, spreads = zip(*(_prototypes(each, seed) for each in domains), strict=True)
     reach = max(max(np.quantile(each, 1 - _SPARED), ratio * np.median(each), ratio * FLOOR) for each in spreads)
+    if len(classed) and len(known):
+        # A class that the target lacks will lie about as far from the source as the others do.
+        reach = max(reach, np.quantile(_distances(domains[1], means[0]).min(axis=1), _REACHED))
     inner, points = np.concatenate(means), np.concatenate(domains)
     inside, blanks = _distances(points, inner).min(axis=1), some(seen.blanks)
     examples = some(seen.source, np.flatnonzero(seen.labels == NO_CLASS))

@@ -32,11 +32,11 @@ class Regression:
 
     Attributes:
         solver: `[centres, points]`. It maps the points' values to the weights of an `expansion`.
-        coverage: the weights `[centres]` of an expansion that is at least 1 among the points, and 0 far from them.
+        shrinkage: the share of a constant that such an expansion keeps, at least, at nine in ten held-out points.
     """
 
     solver: np.ndarray
-    coverage: np.ndarray
+    shrinkage: float
 
     @classmethod
     def of(cls, points: np.ndarray, centres: np.ndarray, sharpness: float, noise: float) -> "Regression":
@@ -45,4 +45,4 @@ class Regression:
         solver = scipy.linalg.cho_solve(scipy.linalg.cho_factor(normal), across)
         ones, leverages = solver.sum(axis=1), (across * solver).sum(axis=0)
         held_out = (ones @ across - leverages) / (1 - leverages)
-        return cls(solver.astype(np.float32), (ones / max(np.quantile(held_out, 0.1), 0.1)).astype(np.float32))
+        return cls(solver.astype(np.float32), max(float(np.quantile(held_out, 0.1)), 0.1))

@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from da_keras.adaptation import boundary, graph, kernels, mixture, novelty
 from da_keras.adaptation.embedding import Projection, project
-from da_keras.adaptation.geometry import clusters, group_means, sample_by_class, unit
+from da_keras.adaptation.geometry import clusters, group_means, sample_by_class, squared_distances, unit
 from da_keras.adaptation.hyperparameters import DEFAULTS, Hyperparameters
 from da_keras.adaptation.observations import Earlier, Observations
-from da_keras.adaptation.outliers import like_examples, outliers
+from da_keras.adaptation.outliers import like_added_classes, like_examples, outliers
 from da_keras.adaptation.posterior import NEVER, Posterior, Rows, unlabelled
 from da_keras.adaptation.predictor import LOGIT_SCALE, SHARPNESS, Cameras, Predictor, directions
 from da_keras.adaptation.refinement import Refinement, Smoother
@@ -98,7 +99,7 @@ class Embedded(NamedTuple):
     Attributes:
         support: the rows to learn from.
         known, cameras: those of them that have a class, and each one's camera, numbered from 0.
-        rejected: whether each of the target's rows was found to be of no class.
+        rejected: whether each of the target's rows was found to be of none of the source's classes.
     """
 
     space: Projection
@@ -109,13 +110,18 @@ class Embedded(NamedTuple):
     rejected: np.ndarray
 
 
+def _cameras(seen: Observations, earlier: Earlier) -> np.ndarray:
+    """The camera of each row of the target and then of the earlier targets, numbered from 0."""
+    cameras = np.append(seen.target_domains, seen.target_domains.max() + 1 + earlier.cameras)
+    return np.unique(cameras, return_inverse=True)[1]
+
+
 def embed(seen: Observations, open_set: bool, hyper: Hyperparameters, seed: int) -> Embedded:
     """The first step of `fit`."""
     size, earlier = len(seen.target), seen.earlier or Earlier.none(sum(seen.widths))
     drawn = draw_rows(seen.scenes, seen.target_domains, seed)
     support = np.append(drawn, size + np.arange(len(earlier.features)))
-    cameras = np.append(seen.target_domains, seen.target_domains.max() + 1 + earlier.cameras)
-    cameras = np.unique(cameras[support], return_inverse=True)[1]
+    cameras = _cameras(seen, earlier)[support]
 
     def without(rejected: np.ndarray) -> np.ndarray:
         """A mask of the support. A camera that shows no class at all is fitted to what it has."""
@@ -155,15 +161,18 @@ def fit_predictor(embedded: Embedded, hyper: Hyperparameters, seed: int) -> tupl
 
 
 def _agreement(embedded: Embedded, probabilities: np.ndarray) -> float:
-    """The mean probability of the class that a second opinion gives: the nearest source mean, or else the names."""
+    """The mean probability of the class that a second opinion gives: the nearest source mean, or else the names.
+
+    The nearest mean is sought twice: given the class shares that the model finds, and given even ones.
+    """
     space, count, rows = embedded.space, probabilities.shape[1], embedded.rows[embedded.known]
-    centred = rows - group_means(rows, embedded.cameras, embedded.cameras.max() + 1)[embedded.cameras]
-    scores, axes = rows[:, :count] - space.origin, centred[:, count:]
+    opinions = [rows[:, :count] - space.origin]
     if len(np.unique(space.labels)) == count:
+        axes = (rows - group_means(rows, embedded.cameras, embedded.cameras.max() + 1)[embedded.cameras])[:, count:]
         means = group_means(space.source[:, count:], space.labels, count)
         means -= means.mean(axis=0)
-        scores = (axes + probabilities.mean(axis=0) @ means) @ unit(means).T
-    return float(probabilities[np.arange(len(scores)), scores.argmax(axis=1)].mean())
+        opinions = [(axes + centre) @ unit(means).T for centre in (probabilities.mean(axis=0) @ means, 0)]
+    return float(np.mean([probabilities[np.arange(len(rows)), scores.argmax(axis=1)] for scores in opinions]))
 
 
 def _smoothed(points: np.ndarray, scores: np.ndarray, support: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
@@ -171,6 +180,14 @@ def _smoothed(points: np.ndarray, scores: np.ndarray, support: np.ndarray, hyper
     links, chances = graph.neighbours(points, support, hyper.neighbours), softmax(LOGIT_SCALE * scores, axis=1)
     means = (chances[support] / chances[support].sum(axis=0).clip(1)).T @ points[support]
     return unit(graph.smoothed(points, links, hyper.smoothing) + hyper.class_share * chances @ means)
+
+
+def _sites(axes: np.ndarray, cameras: np.ndarray, support: np.ndarray, hyper: Hyperparameters) -> np.ndarray:
+    """Joins the cameras whose mean images lie close together, against the spread within a camera."""
+    means = group_means(axes[support], cameras[support], cameras.max() + 1)
+    spread = np.square(axes[support] - means[cameras[support]]).sum(axis=1).mean()
+    are_alike = squared_distances(means, means) <= hyper.same_site * spread
+    return connected_components(are_alike, directed=False)[1][cameras]
 
 
 def fit(seen: Observations, open_set: bool = True, seed: int = 0, hyper: Hyperparameters = DEFAULTS) -> Posterior:
@@ -182,12 +199,13 @@ def fit(seen: Observations, open_set: bool = True, seed: int = 0, hyper: Hyperpa
 
     border, log_odds = None, np.full(len(points), NEVER, np.float32)
     if open_set:
-        drawn, rejected = embedded.support[embedded.support < size], embedded.rejected
+        drawn, rejected = embedded.support[embedded.support < size], embedded.rejected & ~like_added_classes(seen)
         border = boundary.draw(seen, drawn[~rejected[drawn]], np.flatnonzero(rejected), hyper.outlier_ratio, seed)
         log_odds = np.concatenate([border.log_odds(each) for each in (seen.target, earlier.features)], dtype=np.float32)
     rows = Rows(
         points=points,
         smoothed=_smoothed(points, scores, embedded.support, hyper),
+        sites=_sites(embedded.rows[:, seen.classes :], _cameras(seen, earlier), embedded.support, hyper),
         logits=LOGIT_SCALE * scores,
         log_odds=log_odds,
         given=np.append(np.full(size, NO_LABEL), earlier.labels),

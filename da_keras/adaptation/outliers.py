@@ -61,3 +61,15 @@ def like_examples(seen: Observations, rows: np.ndarray, guesses: np.ndarray, hyp
     means = group_means(pooled, guesses, seen.classes, gaps >= np.median(gaps))
     source = seen.source[classed[sample_by_class(seen.labels[classed], _ROWS, 0)], : seen.widths[0]]
     return hyper.outlier_ratio**0.5 * gaps < distances(seen, pooled, np.concatenate([means, source]))
+
+
+def like_added_classes(seen: Observations) -> np.ndarray:
+    """Whether each target row's nearest example is of a class that the labels of an earlier target added."""
+    features, labels = seen.labelled()
+    is_added = labels >= seen.classes
+    if not is_added.any():
+        return np.zeros(len(seen.target), bool)
+    rows = np.flatnonzero(~is_added)
+    others = [features[rows[sample_by_class(labels[rows], _ROWS, 0)]], seen.source[seen.labels == NO_CLASS]]
+    others += [] if seen.blanks is None else [seen.blanks]
+    return distances(seen, seen.target, features[is_added]) < distances(seen, seen.target, np.concatenate(others))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -40,6 +40,7 @@ class Rows:
     Attributes:
         points: the predictor's.
         smoothed: unit rows, each averaged with its neighbours, by which labels reach other images.
+        sites: cameras whose images are alike share a number, from 0.
         logits: `[N, classes]`, of the method's head.
         log_odds: of `unknown` against the best class.
         given, asked: the labels that earlier targets had, and whether each was asked for.
@@ -47,10 +48,23 @@ class Rows:
 
     points: np.ndarray
     smoothed: np.ndarray
+    sites: np.ndarray
     logits: np.ndarray
     log_odds: np.ndarray
     given: np.ndarray
     asked: np.ndarray
+
+
+class _Taught(NamedTuple):
+    """The support's class probabilities before and after labels, and the share of its scores that they take away.
+
+    `likeliest` is the class of each labelled row, whose label may be a slip.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    distrust: np.ndarray
+    likeliest: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,23 +173,47 @@ class Posterior:
         weights = np.linalg.solve(among + _UNKNOWN_NOISE * np.eye(len(rows)), (labels == NO_CLASS) - prior[rows])
         return np.clip(prior[self.support] + across @ weights, 0, 1) - prior[self.support]
 
-    def _change_of_classes(
-        self, rows: np.ndarray, given: np.ndarray, asked: np.ndarray, count: int
-    ) -> tuple[np.ndarray, float, np.ndarray]:
-        """What the labels of these rows add to the support's scores, the trust left, and each row's likeliest class."""
-        if not len(rows):
-            return np.zeros((len(self.support), count)), 1.0, rows
-        modelled, points = self._scores.shape[1], self.rows.smoothed
+    def _belief(self, rows: np.ndarray, given: np.ndarray, asked: np.ndarray, count: int) -> _Taught:
+        """What the labels of these rows make of the support."""
+        modelled, points, sites = self._scores.shape[1], self.rows.smoothed, self.rows.sites
         reached, labelled = (
             np.pad(self._scores[each], ((0, 0), (0, count - modelled))) for each in (self.support, rows)
         )
-        labels = teaching.Labels(given[rows], asked[rows], given[rows] >= modelled, points[rows], points[self.support])
+        before = softmax(LOGIT_SCALE * reached, axis=1)
+        if not len(rows):
+            return _Taught(before, before, np.zeros(len(before)), rows)
+        labels = teaching.Labels(
+            classes=given[rows],
+            asked=asked[rows],
+            is_new_class=given[rows] >= modelled,
+            points=points[rows],
+            sites=sites[rows],
+            reached=points[self.support],
+            reached_sites=sites[self.support],
+        )
         belief = teaching.teach(reached, labelled, labels, self.hyper)
-        before, after = (softmax(LOGIT_SCALE * each, axis=1) for each in (reached, belief.reached))
-        has_class = given[self.support] >= 0
-        after[has_class] = np.eye(count)[given[self.support][has_class]]
-        change = (after - 1 / count) - belief.trust * (before - 1 / count)
-        return change, belief.trust, teaching.likelier_labels(belief.held_out, labels, self.hyper)
+        # Picked mistakes are often images that look like another class. Fitted exactly, they would pull that along.
+        is_exact = (given[self.support] >= 0) & asked[self.support]
+        after = softmax(LOGIT_SCALE * belief.reached, axis=1)
+        after[is_exact] = np.eye(count)[given[self.support][is_exact]]
+        likeliest = teaching.likelier_labels(belief.held_out, labels, self.hyper)
+        return _Taught(before, after, 1 - belief.trust[labels.reached_sites], likeliest)
+
+    def _correction(self, taught: _Taught, rows: np.ndarray, labels: np.ndarray) -> LabelCorrection:
+        """The function that carries the support from its probabilities before these rows' labels to those after."""
+        regression, count, most = self._regression, taught.after.shape[1], max(taught.distrust.max(), 1e-3)
+        # A class without a label may be one that the target lacks, so its score is left whole.
+        has_label = np.isin(np.arange(count), labels)
+        kept = (1 - np.outer(taught.distrust, has_label)) * (taught.before - 1 / count)
+        change = np.column_stack([taught.after - 1 / count - kept, self._change_of_unknown(rows, labels)])
+        return LabelCorrection(
+            centres=self.predictor.centres,
+            weights=regression.solver @ change.astype(np.float32),
+            distrust=(most * has_label[: self._scores.shape[1]]).astype(np.float32),
+            coverage=regression.solver @ (taught.distrust / most / regression.shrinkage).astype(np.float32),
+            spikes=self.rows.points[:0],
+            spike_weights=np.zeros((0, count + 1), np.float32),
+        )
 
     def _lacking(self, corrected: np.ndarray, rows: np.ndarray, labels: np.ndarray, margin: float) -> np.ndarray:
         """What each labelled row's `corrected` values lack for its label to lead by this margin."""
@@ -216,19 +254,10 @@ class Posterior:
         logits, log_odds, correction = self.rows.logits[:size], self.rows.log_odds[:size], None
         if len(labelled) or count > logits.shape[1]:
             rows = labelled[sample_by_class(labels[labelled], _MOST_LABELS, 0)]
-            classed, regression = rows[labels[rows] != NO_CLASS], self._regression
-            change, trust, likeliest = self._change_of_classes(classed, labels, were_asked, count)
-            contradicted[classed] = np.where(likeliest == labels[classed], NO_LABEL, likeliest)
-            change = np.column_stack([change, self._change_of_unknown(rows, labels[rows])]).astype(np.float32)
-            correction = LabelCorrection(
-                centres=self.predictor.centres,
-                weights=regression.solver @ change,
-                distrust=1 - trust,
-                coverage=regression.coverage,
-                spikes=self.rows.points[:0],
-                spike_weights=change[:0],
-            )
-            correction = self._with_spikes(correction, labelled, labels[labelled])
+            classed = rows[labels[rows] != NO_CLASS]
+            taught = self._belief(classed, labels, were_asked, count)
+            contradicted[classed] = np.where(taught.likeliest == labels[classed], NO_LABEL, taught.likeliest)
+            correction = self._with_spikes(self._correction(taught, rows, labels[rows]), labelled, labels[labelled])
             corrected = correction(self._scores[:size], self.target)
             logits, log_odds = LOGIT_SCALE * corrected[:, :-1], shifted(log_odds, corrected[:, -1])
         changes = {"given": given, "asked": asked, "contradicted": contradicted[:size], "correction": correction}

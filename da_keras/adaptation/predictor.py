@@ -92,14 +92,14 @@ class LabelCorrection:
     Attributes:
         centres: the predictor's.
         weights: `[M, classes + 1]`.
-        distrust: the share of the scores that is taken away among the target's images.
-        coverage: `[M]`, the weights of a function that is 1 among those images, and 0 far from them.
+        distrust: for each class of the scores, the largest share of its score that is taken away.
+        coverage: `[M]`, the weights of a function that is 1 among the images where that is done, and 0 far from them.
         spikes, spike_weights: the points of the labelled images that the rest would get wrong, and what each adds.
     """
 
     centres: np.ndarray
     weights: np.ndarray
-    distrust: float
+    distrust: np.ndarray
     coverage: np.ndarray
     spikes: np.ndarray
     spike_weights: np.ndarray

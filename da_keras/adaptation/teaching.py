@@ -4,6 +4,7 @@
 
 One hypothesis is cautious: full trust, and labels that correct only their surroundings. The others range from there to
 labels that take the model's place. They are averaged, by how well each predicts every label from the others.
+Labels reach every camera, but each site has its own average, and only its own labels judge for it.
 """
 
 import itertools
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.special import softmax
 
 from da_keras.adaptation import kernels
+from da_keras.adaptation.geometry import group_means
 from da_keras.adaptation.hyperparameters import Hyperparameters
 from da_keras.adaptation.predictor import LOGIT_SCALE
 
@@ -32,24 +34,29 @@ class Belief(NamedTuple):
     """Scores that sum to about 0 over the classes, for the images that labels reach, and for the labelled ones.
 
     Attributes:
-        trust: the share of the first scores that is left in them.
+        trust: for each site, the share of the first scores that is left in them.
         held_out: each labelled image's scores from the other labels alone.
     """
 
-    trust: float
+    trust: np.ndarray
     reached: np.ndarray
     labelled: np.ndarray
     held_out: np.ndarray
 
 
 class Labels(NamedTuple):
-    """`points` are those of the labelled images, and `reached` those of the images that they are to teach."""
+    """`points` and `sites` are those of the labelled images. The others are of the images that they are to teach.
+
+    A site is a group of cameras whose images are alike. They are numbered from 0, and each has images to teach.
+    """
 
     classes: np.ndarray
     asked: np.ndarray
     is_new_class: np.ndarray
     points: np.ndarray
+    sites: np.ndarray
     reached: np.ndarray
+    reached_sites: np.ndarray
 
 
 def _hypotheses(before: Belief, labels: Labels, used: np.ndarray) -> Iterator[Belief]:
@@ -61,11 +68,15 @@ def _hypotheses(before: Belief, labels: Labels, used: np.ndarray) -> Iterator[Be
     def belief(trust: float, similarities: np.ndarray, precision: np.ndarray, keep_shares: bool = False) -> Belief:
         weights = (precision @ (wanted - trust * before.labelled[used])).astype(np.float32)
         reached, labelled = np.split(similarities @ weights, [len(labels.reached)])
-        mean = reached.mean(axis=0) if keep_shares else 0
-        labelled = trust * before.labelled + labelled - mean
-        held_out = labelled.copy()
-        held_out[used] = wanted - weights / precision.diagonal()[:, None] - mean
-        return Belief(trust * before.trust, trust * before.reached + reached - mean, labelled, held_out)
+        held_out = trust * before.labelled + labelled
+        held_out[used] = wanted - weights / precision.diagonal()[:, None]
+        means = keep_shares * group_means(reached, labels.reached_sites, len(before.trust))
+        return Belief(
+            trust=trust * before.trust,
+            reached=trust * before.reached + reached - means[labels.reached_sites],
+            labelled=trust * before.labelled + labelled - means[labels.sites],
+            held_out=held_out - means[labels.sites],
+        )
 
     near = kernels.fading(everything, points, _CAUTIOUS_SHARPNESS)
     noises = np.where(labels.is_new_class[used], _NEW_CLASS_NOISE, _CAUTIOUS_NOISE)
@@ -83,39 +94,73 @@ def _log_likelihoods(scores: np.ndarray, classes: np.ndarray, hyper: Hyperparame
     return np.log(chances + hyper.label_error / scores.shape[1])
 
 
-def _as_if_random(before: Belief, labels: Labels, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
-    """Weights for the picked labels and for the model's own answers, with which they stand for a random sample.
+class _Judges(NamedTuple):
+    """How much each label, and each of the model's own answers, counts in judging a hypothesis for its site."""
+
+    labels: np.ndarray
+    answers: np.ndarray
+
+
+def _as_asked(labels: Labels, hyper: Hyperparameters) -> _Judges:
+    """The first questions are about the most doubtful images, and a mistake or two there must not condemn the model."""
+    sizes = np.bincount(labels.reached_sites)
+    lacking = (hyper.fewest_judges - np.bincount(labels.sites, labels.asked, len(sizes))).clip(0)
+    return _Judges(labels.asked.astype(float), (lacking / sizes)[labels.reached_sites])
+
+
+def _as_if_random(classes: np.ndarray, confirms: np.ndarray, answers: np.ndarray, hyper: Hyperparameters) -> _Judges:
+    """For one site's picked labels and the model's `answers` there: weights with which they stand for a random sample.
 
     People pick mistakes, or one class. So the share of mistakes among their labels says nothing, and the model is taken
     to be mostly right. Its right answers are spread over the classes as its answers are. Labels that confirm it stand
     for them, and where a class has few such labels, its own answers do.
     """
-    picked, count = ~labels.asked, before.reached.shape[1]
-    confirms = picked & (before.labelled.argmax(axis=1) == labels.classes)
-    corrects, answers = picked & ~confirms, before.reached.argmax(axis=1)
-    sizes, confirmed = np.bincount(answers, minlength=count), np.bincount(labels.classes[confirms], minlength=count)
+    count, corrects = max(classes.max(), answers.max()) + 1, ~confirms
+    sizes, confirmed = np.bincount(answers, minlength=count), np.bincount(classes[confirms], minlength=count)
     # Someone who confirms other classes, and only corrects this one, has found few right answers in it.
-    expected = np.bincount(labels.classes[picked], minlength=count) * confirms.sum() / picked.sum()
+    expected = np.bincount(classes, minlength=count) * confirms.mean()
     shares = sizes * np.minimum(1, (confirmed + 1) / (expected + 1))
     right = (hyper.picked_odds * corrects.sum() + confirms.sum()) * shares / len(answers)
     each = right / (confirmed + _OWN_ANSWERS)
-    of_labels, of_answers = corrects + confirms * each[labels.classes], (_OWN_ANSWERS * each / sizes.clip(1))[answers]
-    scale = picked.sum() / (of_labels.sum() + of_answers.sum())
-    return scale * of_labels, scale * of_answers
+    of_labels, of_answers = corrects + confirms * each[classes], (_OWN_ANSWERS * each / sizes.clip(1))[answers]
+    scale = len(classes) / (of_labels.sum() + of_answers.sum())
+    return _Judges(scale * of_labels, scale * of_answers)
 
 
-def _averaged(
-    before: Belief, labels: Labels, used: np.ndarray, weights: tuple[np.ndarray, np.ndarray], hyper: Hyperparameters
-) -> Belief:
-    """`weights` say how much each label, and each of the model's own answers, counts in judging a hypothesis."""
-    beliefs, answers, (of_labels, of_answers) = list(_hypotheses(before, labels, used)), before.reached, weights
-    evidence = np.array([of_labels @ _log_likelihoods(each.held_out, labels.classes, hyper) for each in beliefs])
-    if of_answers.any():
-        evidence += [of_answers @ _log_likelihoods(each.reached, answers.argmax(axis=1), hyper) for each in beliefs]
-    evidence[0] += np.log(hyper.cautious_odds * (len(beliefs) - 1))
-    chances = softmax(evidence).astype(np.float32)
-    trust, reached, labelled, held_out = (np.tensordot(chances, part, 1) for part in zip(*beliefs, strict=True))
-    return Belief(float(trust), reached, labelled, held_out)
+def _as_picked(before: Belief, labels: Labels, hyper: Hyperparameters) -> _Judges:
+    """At a site without picked labels, the model's own answers judge alone."""
+    confirms, answers = before.labelled.argmax(axis=1) == labels.classes, before.reached.argmax(axis=1)
+    sizes = np.bincount(labels.reached_sites)
+    judges = _Judges(np.zeros(len(confirms)), hyper.fewest_judges / sizes[labels.reached_sites])
+    for site in np.unique(labels.sites[~labels.asked]):
+        picked, rows = ~labels.asked & (labels.sites == site), labels.reached_sites == site
+        own = _as_if_random(labels.classes[picked], confirms[picked], answers[rows], hyper)
+        judges.labels[picked], judges.answers[rows] = own
+    return judges
+
+
+def _averaged(before: Belief, labels: Labels, used: np.ndarray, judges: _Judges, hyper: Hyperparameters) -> Belief:
+    """The mean of the hypotheses after the `used` labels, each weighted by its probability at the site."""
+    beliefs, answers = list(_hypotheses(before, labels, used)), before.reached.argmax(axis=1)
+    sites, judging = len(before.trust), np.flatnonzero(judges.answers)
+
+    def evidence(belief: Belief) -> np.ndarray:
+        of_labels = judges.labels * _log_likelihoods(belief.held_out, labels.classes, hyper)
+        of_answers = judges.answers[judging] * _log_likelihoods(belief.reached[judging], answers[judging], hyper)
+        return np.bincount(labels.sites, of_labels, sites) + np.bincount(
+            labels.reached_sites[judging], of_answers, sites
+        )
+
+    log_odds = np.array([evidence(belief) for belief in beliefs])
+    log_odds[0] += np.log(hyper.cautious_odds * (len(beliefs) - 1))
+    chances = softmax(log_odds, axis=0).astype(np.float32)
+    trusts, reached, labelled, held_out = map(np.array, zip(*beliefs, strict=True))
+    return Belief(
+        trust=(chances * trusts).sum(axis=0),
+        reached=np.einsum("hn,hnc->nc", chances[:, labels.reached_sites], reached),
+        labelled=np.einsum("hn,hnc->nc", chances[:, labels.sites], labelled),
+        held_out=np.einsum("hn,hnc->nc", chances[:, labels.sites], held_out),
+    )
 
 
 def teach(reached: np.ndarray, labelled: np.ndarray, labels: Labels, hyper: Hyperparameters) -> Belief:
@@ -123,14 +168,12 @@ def teach(reached: np.ndarray, labelled: np.ndarray, labels: Labels, hyper: Hype
 
     The labels that were asked for come first, since only they can tell how far the model deserves trust.
     """
-    belief = Belief(1.0, reached, labelled, labelled)
+    belief = Belief(np.ones(labels.reached_sites.max() + 1), reached, labelled, labelled)
     if labels.asked.any():
-        # The first questions are about the most doubtful images, and a mistake or two there must not condemn the model.
-        own_answers = np.full(len(reached), max(0, hyper.fewest_judges - labels.asked.sum()) / len(reached))
-        belief = _averaged(belief, labels, labels.asked, (labels.asked, own_answers), hyper)
+        belief = _averaged(belief, labels, labels.asked, _as_asked(labels, hyper), hyper)
     if not labels.asked.all():
         of_asked = belief.held_out
-        belief = _averaged(belief, labels, np.ones_like(labels.asked), _as_if_random(belief, labels, hyper), hyper)
+        belief = _averaged(belief, labels, np.ones_like(labels.asked), _as_picked(belief, labels, hyper), hyper)
         belief.held_out[labels.asked] = of_asked[labels.asked]
     return belief
 

@@ -68,7 +68,7 @@ def corrected(head: keras.Model, posterior: Posterior) -> keras.Model:
 
     weights = np.column_stack([correction.weights, correction.coverage])
     found = _expansion(points, correction.centres, weights, LABEL_SHARPNESS, "labels")
-    trusted = scores * (1 - correction.distrust * ops.clip(found[:, -1:], 0, 1))
+    trusted = scores * (1 - _product(ops.clip(found[:, -1:], 0, 1), correction.distrust[None], "distrust"))
     found = found[:, :-1] + _product(trusted, np.eye(modelled, classes + 1), "widened")
     if len(spikes := correction.spikes):
         distances = _squared_lengths(points) + fixed_dense(

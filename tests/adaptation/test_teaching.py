@@ -23,7 +23,8 @@ def test_the_regression_is_a_gaussian_process(monkeypatch):
     monkeypatch.setattr(teaching, "_NOISES", (0.1,))
     rng = np.random.default_rng(0)
     points, prior, classes = unit(rng.normal(size=(25, 6))), rng.normal(size=(25, 3)), rng.integers(3, size=20)
-    labels = teaching.Labels(classes, np.ones(20, bool), np.zeros(20, bool), points[:20], points[20:])
+    asked, sites = np.ones(20, bool), np.zeros(25, int)
+    labels = teaching.Labels(classes, asked, ~asked, points[:20], sites[:20], points[20:], sites[20:])
     found = teaching.teach(prior[20:], prior[:20], labels, dataclasses.replace(DEFAULTS, cautious_odds=1e-300))
     residuals = np.eye(3)[classes] - 1 / 3 - prior[:20] / 2
     process = GaussianProcessRegressor(RBF(1), alpha=0.1, optimizer=None)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from da_keras import UserError
-from da_keras.annotation.log import MEASURE, TEACH, Log
+from da_keras.annotation.log import AIMED, LIVE_PAGE, MEASURE, TEACH, Log
 from da_keras.data.entry import Entry
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from tests.annotation.bench import CLASSES, unseen
@@ -83,3 +83,15 @@ def test_added_classes_keep_their_order_and_ids_follow_the_labels(log):
     np.testing.assert_array_equal(log.indices(MEASURE, [A, D], classes), [NO_LABEL, NO_CLASS])
     log.withdraw(B)
     assert log.id(TEACH) == teaching
+
+
+def test_only_labels_down_a_list_of_ours_or_on_the_unaimed_page_are_as_asked(log):
+    images = unseen(60)
+    log.ask(images[:50], TEACH, "to_label.csv")
+    for row in (0, 1, 2, 4, 5, 6, 20, 31, 32, 55):
+        log.answer(images[row], "mug")
+    for row, origin in ((56, LIVE_PAGE), (57, AIMED)):
+        log.ask([images[row]], TEACH, origin)
+        log.answer(images[row], "mug", LIVE_PAGE)
+    for each in (log, Log(log.path)):
+        assert list(np.flatnonzero(each.as_asked(images))) == [0, 1, 2, 4, 5, 6, 56]

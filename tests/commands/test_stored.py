@@ -1,7 +1,8 @@
-"""Runs that versions 0.3.0 and 0.4.0 wrote.
+"""Runs that versions 0.3.0, 0.4.0 and 0.5.0 wrote.
 
 Format 1 has a finished run, the same one interrupted, and an interrupted one with no flags. Format 2 has a run with a
-round of labels and a spot check, an update of it whose labels added a class, and an interrupted run.
+round of labels and a spot check, an update of it whose labels added a class, and an interrupted run. Format 3 has the
+same but for the last.
 """
 
 import json
@@ -13,7 +14,7 @@ import pytest
 import da_keras
 from da_keras import UserError, files
 from da_keras.annotation.log import MEASURE, TEACH, Log
-from da_keras.commands import evaluating, exporting, inference
+from da_keras.commands import evaluating, exporting, inference, labelling
 from da_keras.commands.config import Config
 from da_keras.data.places import Places
 from da_keras.store.directory import RunDirectory
@@ -49,6 +50,8 @@ def labels_in(table):
         (1, "finished", "export/model.onnx"),
         (2, "labelled", ""),
         (2, "labelled", "export/model.onnx"),
+        (3, "labelled", ""),
+        (3, "labelled", "export/model.onnx"),
     ],
 )
 def test_a_finished_run_predicts_the_same(tmp_path, number, run, model):
@@ -60,7 +63,9 @@ def test_a_finished_run_predicts_the_same(tmp_path, number, run, model):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("number", "name", "flags"), [(1, "finished", FIRST), (2, "labelled", SECOND)])
+@pytest.mark.parametrize(
+    ("number", "name", "flags"), [(1, "finished", FIRST), (2, "labelled", SECOND), (3, "labelled", SECOND)]
+)
 def test_reading_changes_nothing_and_repeating_the_command_keeps_the_model(tmp_path, number, name, flags):
     old = unpack(number, tmp_path)
     run, before = old / name, helpers.snapshot(old / name)
@@ -118,8 +123,38 @@ def test_format_2_keeps_every_label_in_its_role_and_goes_on(tmp_path):
     assert da_keras.load_classifier(update).class_names == classes
 
 
-def test_format_2_serves_as_a_source_and_stays_as_it_is(tmp_path):
-    old = unpack(2, tmp_path)
+def test_format_3_keeps_every_label_in_its_role_and_goes_on(tmp_path):
+    old = unpack(3, tmp_path)
+    run, before = old / "labelled", files.sha256(old / "labelled/model.keras")
+    taught, checked = labels_in(run / "taught.csv"), labels_in(run / "checked.csv")
+    more = fill_in(run / "to_label.csv", old / "labels.csv", 2)
+    taught |= {files.sha256(old / "target" / path): path.split("/")[0] for path in more}
+    assert da_keras.adapt(run_dir=run, labels=old / "labels.csv")["target_accuracy"] == 100
+    log = Log(run / "annotations.jsonl")
+    assert (log.labels(TEACH), log.labels(MEASURE), len(taught), len(checked)) == (taught, checked, 7, 6)
+    assert files.sha256(run / "model.keras") != before
+
+    update, classes = old / "update", ["mug", "pen", "tasse à café", "unknown"]
+    before, taught = files.sha256(update / "model.keras"), labels_in(update / "taught.csv")
+    da_keras.adapt(run, old / "later", update, **QUIET)
+    assert files.sha256(update / "model.keras") == before
+    assert labelling.open_session(RunDirectory(update)).state()["classes"] == classes[:-1]
+    fill_in(update / "to_label.csv", old / "later.csv", 1)
+    assert da_keras.adapt(run, old / "later", update, **QUIET, labels=old / "later.csv")["target_accuracy"] == 100
+    assert taught.items() < labels_in(update / "taught.csv").items()
+    assert da_keras.load_classifier(update).class_names == classes
+
+
+def test_an_update_of_format_3_passes_on_the_class_that_its_labels_added(tmp_path):
+    old = unpack(3, tmp_path)
+    later = helpers.draw_domain(tmp_path / "still later", 3, ("mug", "pen", "tasse à café"))
+    assert da_keras.adapt(old / "update", later, old / "new", **QUIET)["target_accuracy"] == 100
+    assert da_keras.load_classifier(old / "new").class_names == ["mug", "pen", "tasse à café", "unknown"]
+
+
+@pytest.mark.parametrize("number", [2, 3])
+def test_a_labelled_run_serves_as_a_source_and_stays_as_it_is(tmp_path, number):
+    old = unpack(number, tmp_path)
     before = helpers.snapshot(old / "labelled")
     da_keras.adapt(old / "labelled", old / "target", old / "new", **QUIET)
     assert column(old / "new/comparison.csv", "source_only") == column(old / "labelled/predictions.csv", "label")
