@@ -82,3 +82,10 @@ def test_the_notebook_finds_the_package_or_says_what_to_do(file, opened_in, sett
     with contextlib.nullcontext() if expected else pytest.raises(SystemExit, match="Set PACKAGE"):
         exec(re.sub("%pip (.*)", r"asked.append(shlex.split(f'\1')[-1])", code), {"asked": asked})
     assert asked == ([expected.format(root=tmp_path)] if expected else [])
+
+
+def test_the_demo_gains_what_its_flagfile_says(tmp_path):
+    result = helpers.command("train", "--flagfile=flags/demo.cfg", f"--run_dir={tmp_path}", "--export=", "--noreport")
+    assert result.returncode == 0, result.stderr
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics["target_accuracy"] > max(87, metrics["source_only_target_accuracy"] + 20)

@@ -70,6 +70,8 @@ def _migrate(old: RunDirectory, new: RunDirectory) -> None:
     stored = old.record()
     if stored["format_version"] == 3:
         # Its state lacks today's posterior, which the next `train` adds. All else reads as it is.
+        if "version" in old.ledger:
+            new.note(version={**old.ledger["version"], "irreplaceable": True})
         write_json(new.record_file, stored)
         return
     stored = _format_2_of(stored) if stored["format_version"] == 1 else stored

@@ -132,7 +132,7 @@ def test_format_3_keeps_every_label_in_its_role_and_goes_on(tmp_path):
     assert da_keras.adapt(run_dir=run, labels=old / "labels.csv")["target_accuracy"] == 100
     log = Log(run / "annotations.jsonl")
     assert (log.labels(TEACH), log.labels(MEASURE), len(taught), len(checked)) == (taught, checked, 7, 6)
-    assert files.sha256(run / "model.keras") != before
+    assert files.sha256(run / "kept/model.1.keras") == before != files.sha256(run / "model.keras")
 
     update, classes = old / "update", ["mug", "pen", "tasse à café", "unknown"]
     before, taught = files.sha256(update / "model.keras"), labels_in(update / "taught.csv")
