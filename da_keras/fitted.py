@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from da_keras.adaptation import Decision, Earlier, Observations, Posterior
-from da_keras.adaptation.geometry import sample_by_class
+from da_keras.adaptation.geometry import sample_by_class, unit
 from da_keras.adaptation.model import draw_rows
+from da_keras.adaptation.outliers import FLOOR, distances
 from da_keras.data.classes import Classes
 from da_keras.data.problem import NO_CLASS, NO_LABEL
 from da_keras.data.sampling import sample
@@ -22,6 +23,8 @@ Histories = dict[str, dict[str, np.ndarray]]
 # These bound what a chain of updates carries along. Labels are all kept.
 _MOST_REJECTED = 200
 _MOST_EARLIER = 3000
+# The squared distance between the directions of two rows that are taken for one image.
+_SAME_IMAGE = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Examples:
         classes: how many the source and the names have. Labels may have added others after those.
         earlier: the run's target and those of the runs that it updates.
         names: the class names' embeddings, if the run had them.
-        nuisances: as in `Observations`.
+        nuisances, guessed: as in `Observations`.
     """
 
     features: np.ndarray
@@ -45,6 +48,7 @@ class Examples:
     earlier: Earlier
     names: np.ndarray | None = None
     nuisances: np.ndarray | None = None
+    guessed: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -53,27 +57,54 @@ class Examples:
         """The target joins the earlier ones, with the labels that it was `given`.
 
         The rows that were labelled unknown, and some that the classifier `rejected`, become examples of no class.
+        An earlier label of an image gives way to a new one.
         """
         guessed = np.flatnonzero(rejected & (given == NO_LABEL))
         strangers = np.union1d(np.flatnonzero(given == NO_CLASS), guessed[sample(len(guessed), _MOST_REJECTED, seed)])
         drawn = draw_rows(seen.scenes, seen.target_domains, seed)
         rows = np.union1d(drawn[~rejected[drawn] & (given[drawn] == NO_LABEL)], np.flatnonzero(given >= 0))
 
+        def is_outdated(features: np.ndarray, has_label: np.ndarray) -> np.ndarray:
+            found = has_label.copy()
+            found[has_label] = (
+                distances(seen, features[has_label], seen.target[given != NO_LABEL]) < FLOOR + _SAME_IMAGE
+            )
+            return found
+
         before = seen.earlier or Earlier.none(sum(seen.widths))
+        earlier_labels = np.where(is_outdated(before.features, before.labels >= 0), NO_LABEL, before.labels)
+        source = np.flatnonzero(~is_outdated(seen.source, seen.labels == NO_CLASS))
+        were_guessed = np.zeros(len(seen.source), bool) if seen.guessed is None else seen.guessed
         cameras = np.append(before.cameras, before.cameras.max(initial=-1) + 1 + seen.target_domains[rows])
-        labels, asked = np.append(before.labels, given[rows]), np.append(before.asked, asked[rows])
+        labels, asked = np.append(earlier_labels, given[rows]), np.append(before.asked, asked[rows])
         spare = np.flatnonzero(labels == NO_LABEL)
         kept = np.union1d(spare[sample_by_class(cameras[spare], _MOST_EARLIER, seed)], np.flatnonzero(labels >= 0))
         features = np.concatenate([before.features, seen.target[rows]])[kept]
         return cls(
-            features=np.concatenate([seen.source, seen.target[strangers]]),
-            labels=np.append(seen.labels, np.full(len(strangers), NO_CLASS)).astype(np.int32),
-            domains=np.append(seen.source_domains, np.zeros(len(strangers), int)),
+            features=np.concatenate([seen.source[source], seen.target[strangers]]),
+            labels=np.append(seen.labels[source], np.full(len(strangers), NO_CLASS)).astype(np.int32),
+            domains=np.append(seen.source_domains[source], np.zeros(len(strangers), int)),
             classes=seen.classes,
             earlier=Earlier(features, np.unique(cameras[kept], return_inverse=True)[1], labels[kept], asked[kept]),
             names=seen.names,
             nuisances=seen.nuisances,
+            guessed=np.append(were_guessed[source], given[strangers] == NO_LABEL),
         )
+
+    def beside_new_classes(self, features: np.ndarray, pooled: int) -> "Examples":
+        """Without the examples of no class that may be of a new one, whose source images have these `features`.
+
+        Those are all that were guessed, and the labelled ones whose nearest source image is of a new class.
+        """
+        strangers, classed = np.flatnonzero(self.labels == NO_CLASS), self.labels >= 0
+        points = unit(self.features[strangers, :pooled])
+        to_new, to_old = (
+            (points @ unit(each[:, :pooled]).T).max(axis=1, initial=-1) for each in (features, self.features[classed])
+        )
+        kept = np.ones(len(self.labels), bool) if self.guessed is None else ~self.guessed
+        kept[strangers[to_new > to_old]] = False
+        rows = {"features": self.features[kept], "labels": self.labels[kept], "domains": self.domains[kept]}
+        return dataclasses.replace(self, **rows, guessed=None)
 
 
 @dataclasses.dataclass(frozen=True)

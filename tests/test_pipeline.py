@@ -127,6 +127,26 @@ def test_an_update_keeps_its_parents_labels_and_unknown_examples_and_can_add_a_c
     assert accuracy(outcome.probabilities[100:], 4) > 0.9 and not outcome.baseline[:, 4].any()
 
 
+@pytest.mark.parametrize("labels", [0, 10])
+def test_a_product_that_was_unknown_is_known_once_an_update_adds_it_to_the_source(labels):
+    seen, catalogue, new = 3 * XS[0, ::-1] + np.random.default_rng(0).normal(0, 0.6, (3, 40, 48))
+    target, more = np.concatenate([seen, XT[SEEN]]), Classes((*CLASSES.names, "e"))
+    first = fit(problem_of(np.where(np.arange(200) < labels, NO_CLASS, NO_LABEL), target=target))
+    assert accuracy(first.predict(features(new)), 4) > 0.9
+    update = fit(problem_of(source=(catalogue, np.full(40, 4)), target=target, classes=more), parent_of(first))
+    assert accuracy(update.predict(features(np.concatenate([seen, new]))), 4) > 0.95
+
+
+@pytest.mark.parametrize(("old", "new"), [(2, NO_CLASS), (NO_CLASS, 2), (1, 2)])
+def test_a_label_that_an_update_corrects_stays_corrected_in_the_next(old, new):
+    run = None
+    for label in (old, new, NO_LABEL):
+        given = np.where(np.arange(160) == 0, label, NO_LABEL)
+        run = fit(problem_of(given, None), parent_of(run)) if run else fit(problem_of(given))
+    assert run.outcome.probabilities[0].argmax() == (4 if new == NO_CLASS else new)
+    assert np.sum(run.base.seen.earlier.labels >= 0) == (new >= 0)
+
+
 @pytest.mark.parametrize("method", ["auto", "mde"])
 def test_class_names_start_a_run_whose_guesses_an_update_does_not_inherit(method, monkeypatch):
     target = features(XT)

@@ -6,6 +6,8 @@ from sklearn.metrics import recall_score, roc_auc_score
 from benchmarks.histories.labels import rounds
 from benchmarks.histories.pairs import Camera, Pair, of_classes
 from benchmarks.histories.runs import Figures, Images, percent
+from da_keras import pipeline
+from da_keras.methods import METHODS
 
 # The last class of a long tail keeps this share of its images.
 _TAIL = 0.1
@@ -28,12 +30,11 @@ def plain(pair: Pair) -> Figures:
 
 
 def rivals(pair: Pair) -> Figures:
-    """The paper's method and the others that need no fine-tuning, with `--unknown=never`."""
-    old, new = pair.target.old, pair.target.new
-    return {
-        f"`{method}`": pair.trial.fit(pair.source, [old], method=method, unknown="never").accuracy(new)
-        for method in _RIVALS.split()
-    }
+    """The paper's method and the others that need no fine-tuning, with `--unknown=never`. They share one baseline."""
+    run, new = pair.trial.fit(pair.source, [pair.target.old], method="auto", unknown="never"), pair.target.new
+    task, features = pipeline.prepare(run.setup.arrays(run.problem), run.setup)[0], run.features(new)
+    answers = {name: METHODS[name].run(task).outputs(features).argmax(axis=1) for name in _RIVALS.split()}
+    return {f"`{name}`": percent(each == run.columns(new)) for name, each in answers.items()}
 
 
 def absent(pair: Pair) -> Figures:

@@ -1,9 +1,10 @@
 """Which images to ask a person about: those whose labels would remove the most variance (Cohn et al., 1996)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from da_keras.adaptation import kernels
-from da_keras.adaptation.geometry import sample_by_class
 from da_keras.adaptation.posterior import Posterior
 from da_keras.data.fixed_views import is_crowded
 from da_keras.data.problem import NO_LABEL
@@ -21,31 +22,39 @@ def _candidates(rows: np.ndarray, doubts: np.ndarray, count: int, seed: int) -> 
     return rows[order[:count]], np.maximum(doubts[rows[order[:count]]], priorities[order[count:]].max(initial=0))
 
 
-def _open_rows(scenes: np.ndarray, labelled: np.ndarray, barred: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """One row of each scene that has no label and no barred row.
+def _open_rows(scenes: np.ndarray, answered: np.ndarray, barred: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """One row of each scene that has no answered and no barred row.
 
-    If those are too few, up to a third of each crowded scene is added. It may be all that a fixed camera shows, and
-    only a second label can tell that it is not one scene.
+    If those are too few, a third of each crowded scene is added. It may be all that a fixed camera shows, and only a
+    second label can tell that it is not one scene.
     """
     rows = np.unique(scenes, return_index=True)[1]
-    rows = rows[~np.isin(scenes[rows], scenes[np.append(labelled, barred).astype(int)])]
+    rows = rows[~np.isin(scenes[rows], scenes[np.append(answered, barred)])]
     if len(rows) >= count:
         return rows
-    crowded = np.flatnonzero(is_crowded(scenes) & ~np.isin(scenes, scenes[barred.astype(int)]))
-    further = crowded[sample_by_class(scenes[crowded], len(crowded) // 3, seed)]
-    return np.setdiff1d(np.append(rows, further), labelled)
+    for scene in np.setdiff1d(scenes[is_crowded(scenes)], scenes[barred]):
+        members = np.flatnonzero(scenes == scene)
+        rows = np.append(rows, members[sample(len(members), len(members) // 3, seed)])
+    return np.setdiff1d(rows, answered)
 
 
 def choose(
-    posterior: Posterior, scenes: np.ndarray, count: int, barred: np.ndarray, aim: int | None = None, seed: int = 0
+    posterior: Posterior,
+    scenes: np.ndarray,
+    count: int,
+    barred: np.ndarray,
+    aim: int | None = None,
+    seed: int = 0,
+    skipped: Sequence[int] = (),
 ) -> np.ndarray:
     """At most `count` rows, the most useful first, and as a rule one of a scene.
 
-    None is of a scene that has a row in `barred`. With `aim`, they are the likeliest of that class.
+    None is of a scene that has a row in `barred`. With `aim`, they are the likeliest of that class. A row that
+    was `skipped` is passed over as one with a label is.
     """
     probabilities, noise, smoothed = posterior.probabilities, posterior.hyper.label_error, posterior.rows.smoothed
     labelled = np.flatnonzero(posterior.given != NO_LABEL)
-    rows = _open_rows(scenes, labelled, barred, count, seed)
+    rows = _open_rows(scenes, np.append(labelled, skipped).astype(int), barred.astype(int), count, seed)
     if aim is not None:
         return rows[np.argsort(-probabilities[rows, aim], kind="stable")[:count]]
     second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T

@@ -44,6 +44,7 @@ class Observations:
         nuisances: `[N, sum(widths)]`, how features change with exposure, colour, focus and framing.
         earlier: what an update has of earlier targets.
         copies: the target's groups of near copies, if some of them are not one scene.
+        guessed: whether each source row is an example of no class only because an earlier model rejected it.
     """
 
     source: np.ndarray
@@ -59,6 +60,7 @@ class Observations:
     nuisances: np.ndarray | None = None
     earlier: Earlier | None = None
     copies: np.ndarray | None = None
+    guessed: np.ndarray | None = None
 
     @property
     def is_fixed(self) -> bool:

@@ -62,7 +62,7 @@ class Predictor:
     Attributes:
         embedding: its first columns are the source's class scores.
         scale: multiplies the embedding's columns. It gives the scores the size of one-hot labels.
-        centres: `[M, d]`, the target's points, or the means of small groups of them.
+        centres: `[M, d]`, the means of small groups of the target's points.
         weights: `[M, classes]`, of the correction.
     """
 

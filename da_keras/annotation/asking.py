@@ -65,13 +65,16 @@ class Asking:
         return check, dataclasses.replace(guarantee, size=size, more_labels=len(check.open), more_scenes=lacking)
 
     def barred(self, check: SpotCheck) -> np.ndarray:
-        """The rows that are not to be asked for to teach."""
-        skipped = self.log.skipped
-        rows = [row for row, image in enumerate(self.images) if image.digest in skipped]
-        return np.unique(np.concatenate([check.reserved, rows, [] if self.learnt is None else self.learnt])).astype(int)
+        """The rows whose scenes are not to be asked for to teach."""
+        return np.union1d(check.reserved, [] if self.learnt is None else self.learnt).astype(int)
+
+    @property
+    def skipped(self) -> list[int]:
+        digests = self.log.skipped
+        return [row for row, image in enumerate(self.images) if image.digest in digests]
 
     def to_teach(self, posterior: adaptation.Posterior, check: SpotCheck) -> np.ndarray:
         """The rows of `to_label.csv`, the most useful first."""
-        rows = adaptation.choose(posterior, self.scenes, _QUESTIONS, self.barred(check), seed=self.seed)
+        rows = adaptation.choose(posterior, self.scenes, _QUESTIONS, self.barred(check), None, self.seed, self.skipped)
         self.log.ask([self.images[row] for row in rows], TEACH, "to_label.csv")
         return rows

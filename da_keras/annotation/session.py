@@ -156,8 +156,10 @@ class Session:
 
     def _choose(self, aim: str) -> int | None:
         if aim not in self._next or self._next[aim] in self.check.reserved:
-            barred = self._asking.barred(self.check)
-            rows = choose(self.posterior, self._scenes, 1, barred, self.classes.index.get(aim), self._asking.seed)
+            asking, wanted = self._asking, self.classes.index.get(aim)
+            rows = choose(
+                self.posterior, self._scenes, 1, asking.barred(self.check), wanted, asking.seed, asking.skipped
+            )
             self.log.ask([self.images[row] for row in rows], TEACH, AIMED if aim else LIVE_PAGE)
             self._next[aim] = int(rows[0]) if len(rows) else None
         return self._next[aim]

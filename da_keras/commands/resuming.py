@@ -110,8 +110,7 @@ def _starting_from(config: Config, parent: Path) -> Config:
 
 def _passed_on(record: Mapping[str, Any]) -> dict[str, Any]:
     """What an update keeps of its parent's flags, besides the trunk."""
-    chosen = {name: record["settings"][name] for name in record["given"] if name == "unknown"}
-    return chosen | {name: record["options"][name] for name in LASTING}
+    return {"unknown": record["settings"]["unknown"]} | {name: record["options"][name] for name in LASTING}
 
 
 def _parent(config: Config) -> RunDirectory | None:

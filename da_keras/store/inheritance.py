@@ -54,6 +54,7 @@ def _values(parent: RunDirectory, seed: int) -> dict[str, Any]:
         **observed.earlier_values(examples.earlier),
         "name_embeddings": examples.names,
         "nuisances": examples.nuisances,
+        "guessed": examples.guessed,
         "digests": np.array(sorted(target.learnt), str),
         "classes": target.classes.names,
         "class_numbers": dict(target.classes.numbers),
@@ -110,5 +111,6 @@ def parent(run: RunDirectory) -> Parent:
         earlier=observed.earlier(values) or Earlier.none(values["features"].shape[1]),
         names=values["name_embeddings"],
         nuisances=values.get("nuisances"),
+        guessed=values.get("guessed"),
     )
     return Parent(examples, theirs, predict)

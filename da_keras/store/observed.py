@@ -17,6 +17,7 @@ _FIELDS = {
     "name_embeddings": "names",
     "blanks": "blanks",
     "nuisances": "nuisances",
+    "guessed": "guessed",
 }
 _OF_EARLIER = ("features", "cameras", "labels", "asked")
 

@@ -106,6 +106,8 @@ class Arrays:
         """With the parent's source before the problem's own, and with its earlier targets."""
         assert self.parent is not None
         examples, own_domains = self.parent.examples, seen.source_domains
+        if (is_new := (seen.labels >= 0) & ~np.isin(seen.labels, self._columns[: examples.classes])).any():
+            examples = examples.beside_new_classes(seen.source[is_new], seen.widths[0])
 
         def renumbered(labels: np.ndarray) -> np.ndarray:
             return np.where(labels >= 0, self._columns[labels.clip(0)], labels).astype(np.int32)
@@ -116,6 +118,7 @@ class Arrays:
             labels=np.append(renumbered(examples.labels), seen.labels),
             source_domains=np.append(examples.domains, examples.domains.max(initial=-1) + 1 + own_domains),
             earlier=dataclasses.replace(examples.earlier, labels=renumbered(examples.earlier.labels)),
+            guessed=None if examples.guessed is None else np.pad(examples.guessed, (0, len(seen.source))),
         )
 
     def deployed(self, features: np.ndarray) -> np.ndarray:

@@ -90,3 +90,12 @@ def test_a_rejected_group_is_among_the_first_questions():
     posterior = fit(seen)
     assert posterior.probabilities[truth == 4, -1].min() > 0.5
     assert 4 in truth[choose(posterior, seen.scenes, 5, NONE)]
+
+
+def test_a_third_of_each_crowded_scene_is_asked_for_after_a_skip_too():
+    seen, _ = World().observe(scenes=np.repeat([0, 1], [21, 139]))
+    posterior = fit(seen)
+    first = choose(posterior, seen.scenes, 100, NONE)
+    assert np.all(np.bincount(seen.scenes[first]) - [7, 46] <= 1) and len(first) >= 53
+    again = choose(posterior, seen.scenes, 100, NONE, skipped=first[:3])
+    assert set(again) <= set(first[3:]) and len(again) >= 50

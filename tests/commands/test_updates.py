@@ -59,3 +59,10 @@ def test_two_runs_are_not_joined(root, tmp_path):
     other = shutil.copytree(root / "old", tmp_path / "other")
     with pytest.raises(UserError, match="are both runs"):
         da_keras.adapt([root / "old", other], root / "later", tmp_path / "new", **QUIET)
+
+
+def test_a_chain_of_updates_never_answers_unknown_if_its_first_run_does_not(root, tmp_path):
+    da_keras.adapt(root / "source", root / "later", tmp_path / "0", **FROZEN, unknown="never")
+    for number in (1, 2):
+        da_keras.adapt(tmp_path / str(number - 1), root / "later", tmp_path / str(number), **QUIET)
+    assert da_keras.load_classifier(tmp_path / "2").class_names == ["b", "c"]
