@@ -153,8 +153,13 @@ class Posterior:
         return softmax(logits / self.squash, axis=1) - 1 / logits.shape[1]
 
     @functools.cached_property
+    def _centres(self) -> np.ndarray:
+        """The predictor's, and the axes. A group's mean blurs labels that differ in it; the axes add a linear term."""
+        return np.concatenate([self.predictor.centres, np.eye(self.rows.points.shape[1], dtype=np.float32)])
+
+    @functools.cached_property
     def _regression(self) -> kernels.Regression:
-        return kernels.Regression.of(self.rows.points[self.support], self.predictor.centres, LABEL_SHARPNESS, _NOISE)
+        return kernels.Regression.of(self.rows.points[self.support], self._centres, LABEL_SHARPNESS, _NOISE)
 
     def _with_earlier(self, given: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For all of the rows. An earlier label gives way to a new one of the same image."""
@@ -207,7 +212,7 @@ class Posterior:
         kept = (1 - np.outer(taught.distrust, has_label)) * (taught.before - 1 / count)
         change = np.column_stack([taught.after - 1 / count - kept, self._change_of_unknown(rows, labels)])
         return LabelCorrection(
-            centres=self.predictor.centres,
+            centres=self._centres,
             weights=regression.solver @ change.astype(np.float32),
             distrust=(most * has_label[: self._scores.shape[1]]).astype(np.float32),
             coverage=regression.solver @ (taught.distrust / most / regression.shrinkage).astype(np.float32),

@@ -90,7 +90,7 @@ class LabelCorrection:
     """What labels add to any method's scores. Its weights have a column for each class, and one for `unknown`.
 
     Attributes:
-        centres: the predictor's.
+        centres: `[M, d]`, of its kernel.
         weights: `[M, classes + 1]`.
         distrust: for each class of the scores, the largest share of its score that is taken away.
         coverage: `[M]`, the weights of a function that is 1 among the images where that is done, and 0 far from them.

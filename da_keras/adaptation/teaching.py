@@ -21,7 +21,7 @@ from da_keras.adaptation.predictor import LOGIT_SCALE
 
 _TRUSTS = (0.0, 0.5, 1.0)
 _NOISES = (0.03, 0.2, 1.0)
-_CAUTIOUS_SHARPNESS, _CAUTIOUS_NOISE = 3.0, 1.5
+_CAUTIOUS_SHARPNESS, _CAUTIOUS_NOISE = 3.0, 2.0
 # A label of a class that the model lacks is no mere mistake near a border, and counts for more.
 _NEW_CLASS_NOISE = 0.2
 # The model's own answers for a class count for this many labels that confirm it.
